@@ -1,0 +1,19 @@
+"""One benchmark generator for each scenario."""
+
+from .anticipation import ContinualAnticipation
+from .association import ContinualAssociation
+from .criterion import Acceleration
+from .planning import ContinualPlanning
+from .recognition import ContinualRecognition
+from .segmentation import ContinualSegmentation
+from .skill import ContinualSkill
+
+__all__ = [
+    "Acceleration",
+    "ContinualAnticipation",
+    "ContinualAssociation",
+    "ContinualPlanning",
+    "ContinualRecognition",
+    "ContinualSegmentation",
+    "ContinualSkill",
+]

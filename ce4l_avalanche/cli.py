@@ -1,0 +1,217 @@
+"""The `ce4l` command. Each command imports what it needs, so that --help does not wait for torch."""
+
+import argparse
+import json
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from . import __version__
+from .errors import InputError
+
+
+def _given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in names}
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    from .experiment.config import load_settings, refuse_unused
+    from .experiment.run import execute
+
+    flags = _given(arguments, "data", "features", "views", "seed", "epochs", "device")
+    settings = load_settings(arguments.gin, arguments.bind, **flags)
+    refuse_unused(settings.unused)
+    execute(settings, arguments.out)
+    return 0
+
+
+def _check(arguments: argparse.Namespace) -> int:
+    from .experiment.check import check
+
+    report, damaged = check(arguments.folder, arguments.features, arguments.split)
+    print(report)
+    return 2 if damaged else 0
+
+
+def _simulate(arguments: argparse.Namespace) -> int:
+    from .data.simulate import simulate
+
+    simulate(arguments.out, arguments.annotations, arguments.scenario, arguments.dim)
+    print(f"Wrote SIMULATED data. Use it with --data {arguments.out}")
+    return 0
+
+
+def _extract(arguments: argparse.Namespace) -> int:
+    from .data.detect import open_layout
+    from .data.extract import extract
+    from .experiment.run import choose_device
+
+    if arguments.features:
+        arguments.features.mkdir(parents=True, exist_ok=True)
+    layout, device = open_layout(arguments.folder, arguments.features), choose_device(arguments.device)
+    done, current, problems = extract(
+        layout, device=device, **_given(arguments, "encoder", "weights", "fps", "batch_size")
+    )
+    print(
+        f"{done} videos extracted, {current} up to date, {len(problems)} failed. Features are in {layout.extracted_folder}"
+    )
+    for problem in problems:
+        print(problem, file=sys.stderr)
+    return 2 if problems else 0
+
+
+def _predict(arguments: argparse.Namespace) -> int:
+    from .experiment.predict import load_run, save_predictions
+
+    run = load_run(arguments.run)
+    answers = run.predict(arguments.files, arguments.fps, arguments.question)
+    for answer in answers:
+        brief = {key: len(value) if key == "segments" else value for key, value in answer.items()}
+        print(json.dumps(brief, ensure_ascii=False))
+    for path in save_predictions(run, answers, arguments.out):
+        print(f"Wrote {path}", file=sys.stderr)
+    return 0
+
+
+def _routers(arguments: argparse.Namespace) -> int:
+    from .experiment.routers import compare_routers
+
+    print(compare_routers(arguments.run, arguments.bind, **_given(arguments, "data", "features", "device")))
+    return 0
+
+
+def _grid(arguments: argparse.Namespace) -> int:
+    from .experiment import grid
+
+    out, paper, use_gpus = arguments.out, arguments.preset == "paper", arguments.device != "cpu"
+    scenarios = arguments.scenarios or (list(grid.PAPER_VIEWS) if paper else [])
+    if scenarios:
+        usual = grid.PAPER_VIEWS if paper else {}
+        views = {name: arguments.views or usual.get(name, [None]) for name in scenarios}
+        methods, seeds = arguments.methods or grid.PAPER_METHODS, arguments.seeds or ([0, 1, 2] if paper else [0])
+        flags = _given(arguments, "data", "features", "epochs", "device")
+        cells = grid.plan_grid(out, views, methods, seeds, arguments.sweep, arguments.bind, flags)
+    elif not arguments.status or not (cells := grid.stored_cells(out)):
+        raise InputError("Give --scenarios or --preset, or --status with the --out of an earlier grid.")
+    if arguments.status or arguments.dry_run:
+        print(grid.status_view(cells, commands=arguments.dry_run))
+        return 0
+    grid.remember(out, cells)
+    todo = [cell for cell in cells if cell.status() not in ("finished", "running")]
+    if arguments.slurm and todo:
+        job = grid.submit(todo, out, arguments.minutes, arguments.jobs, use_gpus, arguments.sbatch)
+        print(f"Submitted {len(todo)} runs as Slurm job {job}. Follow them with: ce4l grid --status --out {out}")
+        return 0
+    failures = grid.run_locally(todo, arguments.jobs, use_gpus)
+    print(grid.status_view(cells))
+    return 1 if failures else 0
+
+
+def _report(arguments: argparse.Namespace) -> int:
+    from .experiment.report import write_report
+
+    print(f"Open {write_report(arguments.folder) / 'index.html'}. The tables are beside it as Markdown, CSV and LaTeX.")
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("ce4l", description="Continual learning on first- and third-person video.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(handler: Any, text: str) -> Any:
+        sub = commands.add_parser(handler.__name__.strip("_"), help=text, description=text, allow_abbrev=False)
+        sub.set_defaults(handler=handler)
+        return sub.add_argument
+
+    def data_options(add: Any) -> None:
+        add("--bind", action="append", default=[], metavar="Name.param=value", help="a gin binding; may repeat")
+        add("--data", metavar="DIR", help="the data folder (default: $CE4L_DATA, or else the simulated demo)")
+        add("--features", metavar="DIR", help="where the features are, if not in the data folder")
+        add("--device", choices=["auto", "cpu", "cuda"], help="default: auto, which takes CUDA if there is one")
+
+    add = command(_run, "train and score one method on one scenario, or resume that")
+    add(
+        "--gin", action="append", required=True, metavar="FILE", help="a gin file of yours or a bundled one; may repeat"
+    )
+    data_options(add)
+    add("--out", type=Path, metavar="DIR", help="default: runs/<scenario>/<method>/<views>/seed<N>")
+    add("--views", help="the views to train on, such as ego, exo or ego+exo (default: all)")
+    add("--seed", type=int, metavar="N")
+    add("--epochs", type=int, metavar="N", help="for each task")
+
+    add = command(_check, "say what a data folder holds, what is wrong, and which scenarios can run")
+    add("folder", type=Path, metavar="DIR")
+    add("--features", type=Path, metavar="DIR", help="where the features are, if not in the data folder")
+    add("--split", help="which of several MS-TCN splits")
+
+    add = command(_simulate, "write a data folder with stand-in features")
+    add("out", type=Path, metavar="OUT")
+    add("--annotations", type=Path, metavar="DIR", help="EgoExoLearn, for its real labels (default: invented ones)")
+    add("--scenario", metavar="NAME", help="only what this scenario needs (default: all)")
+    add("--dim", type=int, default=64, metavar="N", help="the features' width (default: 64)")
+
+    add = command(_extract, "turn videos into features")
+    add("folder", type=Path, metavar="DIR")
+    add(
+        "--encoder",
+        default="ViT-B-16:openai",
+        metavar="NAME",
+        help="open_clip's MODEL:TAG, or timm/MODEL (default: %(default)s)",
+    )
+    add("--weights", type=Path, metavar="FILE", help="a local state dict, in place of the download")
+    add("--fps", type=float, default=5.0, help="feature rows a second (default: 5)")
+    add("--features", type=Path, metavar="DIR", help="where to write (default: inside the data folder)")
+    add("--batch-size", type=int, default=32, metavar="N")
+    add("--device", choices=["auto", "cpu", "cuda"], default="auto")
+
+    add = command(_predict, "apply a finished run to new features or videos")
+    add("run", type=Path, metavar="RUN")
+    add("files", type=Path, nargs="+", metavar="FILE")
+    add("--out", type=Path, default=Path("predictions"), metavar="DIR", help="default: predictions")
+    add("--fps", type=float, help="rows a second of the feature files (default: as in training)")
+    add("--question", help="for a video-language run")
+
+    add = command(_routers, "compare routers and mixtures on a finished VISTA run, without training")
+    add("run", type=Path, metavar="RUN")
+    data_options(add)
+
+    add = command(_grid, "run scenarios x methods x views x seeds, here or on Slurm")
+    add("--preset", choices=["paper"], help="the paper's 486 runs; the next four options narrow it")
+    add("--scenarios", nargs="+", metavar="NAME", help="bundled names, or gin files")
+    add("--methods", nargs="+", metavar="NAME", help="bundled names, or gin files (default: the paper's nine)")
+    add("--views", nargs="+", metavar="VIEWS", help="such as: ego exo ego+exo (default: all together)")
+    add("--seeds", nargs="+", type=int, metavar="N", help="default: 0")
+    add("--sweep", action="append", default=[], metavar="Name.param=[a,b]", help="one more axis; may repeat")
+    data_options(add)
+    add("--epochs", type=int, metavar="N")
+    add("--out", type=Path, default=Path("runs"), metavar="DIR", help="default: runs")
+    add("--jobs", type=int, metavar="N", help="runs at a time (default: one for each GPU; on Slurm, 256)")
+    add("--slurm", action="store_true", help="submit one job array")
+    add("--minutes", type=int, default=1440, metavar="N", help="Slurm's time limit, after which a run is requeued")
+    add("--sbatch", action="append", default=[], metavar="NAME=VALUE", help="such as partition=gpu; may repeat")
+    add("--dry-run", action="store_true", help="print the commands and stop")
+    add("--status", action="store_true", help="print each run's state and stop")
+
+    command(_report, "make tables and plots of the finished runs below DIR")("folder", type=Path, metavar="DIR")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns 0 for success, 2 for a mistake in the input, and 1 for a run that failed."""
+    arguments = _parser().parse_args(argv)
+    warnings.filterwarnings("ignore", "no QP solver found")  # Avalanche's import, about a strategy we do not use.
+    try:
+        return arguments.handler(arguments)
+    except InputError as error:
+        message, code = str(error), 2
+    except FloatingPointError as error:
+        message, code = str(error), 1
+    except OSError as error:
+        message, code = f"{error}. Check the path and the free space; the last checkpoint, if any, is whole.", 1
+    except KeyboardInterrupt:
+        message, code = "interrupted. The same command carries on from where it last saved.", 130
+    print(f"ce4l: {message}", file=sys.stderr)
+    return code

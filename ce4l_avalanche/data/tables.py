@@ -1,0 +1,133 @@
+"""CSV files as people save them, with the file and line of every cell."""
+
+import csv
+import io
+import itertools
+import json
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..errors import InputError
+from .files import read_text
+
+MAX_ROWS = 1_000_000
+HEADER_SEARCH_LINES = 20
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,2})?", re.ASCII)
+_GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+
+
+@dataclass
+class _Conventions:
+    """What the rows of one file must agree on."""
+
+    delimiter: str
+    decimal_mark: str = ""
+    spellings: dict[tuple[str, str], str] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Row:
+    where: str
+    cells: dict[str, str]
+    conventions: _Conventions
+
+    def get(self, column: str) -> str:
+        return self.cells.get(column, "")
+
+    def text(self, column: str) -> str:
+        if not self.get(column):
+            raise InputError(f"{self.where}: {column} is empty. Fill it in, or delete the row.")
+        return self.cells[column]
+
+    def name(self, column: str) -> str:
+        """A category, such as a task or a label. Two spellings that differ only in case are ambiguous."""
+        value = " ".join(unicodedata.normalize("NFC", self.text(column)).split())
+        first = self.conventions.spellings.setdefault((column, value.casefold()), value)
+        if first != value:
+            raise InputError(f"{self.where}: {column} {value!r} differs from {first!r} only in case. Use one spelling.")
+        return value
+
+    def number(self, column: str) -> float:
+        value = self.text(column)
+        if not _NUMBER.fullmatch(value):
+            raise InputError(f"{self.where}: {column} is {value!r}. Write a plain number, such as 12.5.")
+        if mark := next((m for m in ".," if m in value), ""):
+            self.conventions.decimal_mark = self.conventions.decimal_mark or mark
+            grouped = mark == self.conventions.delimiter and _GROUPED.fullmatch(value)
+            if grouped or mark != self.conventions.decimal_mark:
+                raise InputError(
+                    f"{self.where}: in {column} {value!r}, {mark!r} may mark decimals or thousands. "
+                    "Use one decimal mark in the whole file, and no thousands separator."
+                )
+        return float(value.replace(",", "."))
+
+    def integer(self, column: str) -> int:
+        value = self.number(column)
+        if _GROUPED.fullmatch(self.cells[column]) or not value.is_integer():
+            raise InputError(f"{self.where}: {column} is {self.cells[column]!r}. Write a whole number, digits only.")
+        return int(value)
+
+
+def parse_ids(text: str, where: str) -> list[int]:
+    """A bracketed list of whole numbers, such as [48, 36]."""
+    try:
+        ids = json.loads(text)
+    except json.JSONDecodeError:
+        ids = None
+    if not isinstance(ids, list) or any(type(i) is not int for i in ids):
+        raise InputError(f"{where}: {text!r} is not a list of class ids. Write it like [48, 36].")
+    return ids
+
+
+def _column(name: str) -> str:
+    return re.sub(r"[\s-]+", "_", name.strip().lower())
+
+
+def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[int, str, list[str]]:
+    closest: list[str] = []
+    for index, line in enumerate(itertools.islice(io.StringIO(text), HEADER_SEARCH_LINES)):
+        for delimiter in ",;\t|":
+            cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
+            header = [_column(cell) for cell in cells]
+            if set(required) <= set(header):
+                return index, delimiter, header
+            closest = max(closest, header, key=lambda names: len(set(names) & set(required)))
+    missing = ", ".join(name for name in required if name not in closest)
+    raise InputError(f"{path}: no column named {missing}. Give it a header row with {','.join(required)}.")
+
+
+def read_table(path: Path, required: Sequence[str]) -> list[Row]:
+    """The rows below the first line that names every required column. All cells stay text."""
+    text = read_text(path)
+    if text.count("\n") > MAX_ROWS + HEADER_SEARCH_LINES:
+        raise InputError(f"{path}: has more than the limit of {MAX_ROWS:,} rows. Split the data set.")
+    skipped, delimiter, header = _find_header(path, text, required)
+    if repeated := sorted({name for name in header if name and header.count(name) > 1}):
+        raise InputError(f"{path}, line {skipped + 1}: column {repeated[0]} appears twice. Rename or delete one.")
+    lines = itertools.islice(io.StringIO(text), skipped + 1, None)
+    # A quote left open swallows the rest of the file; it shows as this closing line going missing.
+    end_mark = "\ue000"
+    reader = csv.reader(itertools.chain(lines, ["\n", end_mark]), delimiter=delimiter, skipinitialspace=True)
+    conventions, rows, line = _Conventions(delimiter), [], skipped + 2
+    try:
+        for raw in reader:
+            where, line = f"{path}, line {line}", skipped + 2 + reader.line_num
+            cells = [cell.strip() for cell in raw]
+            if cells == [end_mark] or not any(cells) or [_column(cell) for cell in cells] == header:
+                continue
+            if cells[-1].endswith(end_mark):
+                raise InputError(f"{where}: a quote is never closed. Close it, or remove it.")
+            if any(cells[len(header) :]):
+                raise InputError(
+                    f"{where}: has {len(cells)} cells, and the header {len(header)}. "
+                    f"Put quotes around any cell that holds {delimiter!r}."
+                )
+            rows.append(Row(where, dict(zip(header, cells, strict=False)), conventions))
+    except csv.Error as error:
+        raise InputError(f"{path}, line {line}: {error}. Look for a quote that is never closed.") from None
+    if not rows:
+        raise InputError(f"{path}: has a header but no rows. Add some.")
+    return rows

@@ -1,0 +1,64 @@
+"""Scores for ranking, anticipation, planning and grounding."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from rapidfuzz.distance import Levenshtein
+from rapidfuzz.process import cpdist
+
+from ..errors import InputError
+
+PLAN_SAMPLES = 5
+
+
+def ranking_accuracy(better: ArrayLike, worse: ArrayLike) -> float:
+    """The share of pairs whose better clip has the strictly higher score. A tie is wrong."""
+    better, worse = np.asarray(better), np.asarray(worse)
+    if better.shape != worse.shape or not better.size:
+        raise InputError(f"Got scores of shapes {better.shape} and {worse.shape}. Give two for each pair.")
+    return 100 * float((better > worse).mean())
+
+
+def top5_recall(scores: ArrayLike, targets: ArrayLike) -> dict[str, float]:
+    """Class-mean recall of each row's five highest `scores` [N, C], against multi-hot `targets` [N, C].
+
+    `top5_recall` counts a class with no positive row as 0, as the paper does. `top5_recall_present` leaves it out.
+    """
+    scores, positive = np.asarray(scores, dtype=float), np.asarray(targets) > 0
+    if scores.shape != positive.shape or scores.ndim != 2 or not positive.any():
+        raise InputError(f"Got shapes {scores.shape} and {positive.shape}. Give scores and multi-hot labels as [N, C].")
+    predicted = np.zeros_like(positive)
+    np.put_along_axis(predicted, np.argsort(-scores, axis=1, kind="stable")[:, :5], True, axis=1)
+    recall = 100 * (predicted & positive).sum(0) / np.maximum(positive.sum(0), 1)
+    return {"top5_recall": float(recall.mean()), "top5_recall_present": float(recall[positive.any(0)].mean())}
+
+
+def sample_plans(probabilities: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """[N, steps, C] -> [N, 5, steps]. A row's draws do not depend on how the rows are batched."""
+    cumulative = probabilities.astype(float).cumsum(-1)
+    draws = rng.random((len(cumulative), PLAN_SAMPLES, cumulative.shape[1], 1))
+    return (draws * cumulative[:, None, :, -1:] >= cumulative[:, None]).sum(-1)
+
+
+def planning_scores(plans: ArrayLike, targets: ArrayLike) -> dict[str, float]:
+    """`ed@8` and `aued` for candidate `plans` [N, K, 8] against `targets` [N, 8]. Lower is better.
+
+    ED@z is the mean over rows of the best candidate's Levenshtein distance on the first z steps, divided by z.
+    AUED is the trapezoid mean of ED@1 to ED@8.
+    """
+    plans, targets = np.asarray(plans), np.asarray(targets)
+    if plans.ndim != 3 or plans.shape[::2] != targets.shape or plans.shape[2] != 8 or not plans.size:
+        raise InputError(f"Got shapes {plans.shape} and {targets.shape}. Give [N, K, 8] and [N, 8].")
+    candidates, truths = plans.reshape(-1, 8), targets.repeat(plans.shape[1], 0)
+    curve = []
+    for z in range(1, 9):
+        distances = cpdist(candidates[:, :z].tolist(), truths[:, :z].tolist(), scorer=Levenshtein.distance)
+        curve.append(100 * float(distances.reshape(plans.shape[:2]).min(1).mean()) / z)
+    return {"ed@8": curve[-1], "aued": (sum(curve) - (curve[0] + curve[-1]) / 2) / 7}
+
+
+def grounding_scores(spans: np.ndarray, targets: np.ndarray) -> dict[str, float]:
+    """Recall of ranked `spans` [N, 5, 2] against `targets` [N, 2]: a hit has an IoU strictly above the threshold."""
+    starts, ends = spans[..., 0], spans[..., 1]
+    shared = (np.minimum(ends, targets[:, 1:]) - np.maximum(starts, targets[:, :1])).clip(min=0)
+    overlap = shared / (ends - starts + targets[:, 1:] - targets[:, :1] - shared)
+    return {f"r{k}@{iou}": 100 * float((overlap[:, :k] > iou).any(1).mean()) for k in (1, 5) for iou in (0.3, 0.5)}

@@ -1,0 +1,155 @@
+"""The seam between scenarios and methods: encoder -> adapter slot -> head."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ..errors import InputError
+
+
+def moved(batch: Any, *args: Any, **kwargs: Any) -> Any:
+    """`.to` for the named tuples that stand in for a tensor in a batch."""
+    return type(batch)(*(field.to(*args, **kwargs) if isinstance(field, Tensor) else field for field in batch))
+
+
+def chunk_means(values: Tensor, chunks: int) -> Tensor:
+    """Eq. 3: [..., L, C] -> [..., chunks * C]. A chunk with no step takes the mean of the whole sequence."""
+    steps = values.shape[-2]
+    parts = (values[..., m * steps // chunks : (m + 1) * steps // chunks, :] for m in range(chunks))
+    return torch.cat([(part if part.shape[-2] else values).mean(-2) for part in parts], -1)
+
+
+@dataclass(frozen=True)
+class Features:
+    """What passes through the slot: sequences `values` [U, L, C].
+
+    Sample b is sequence b, unless `members` [B, S] lists its sequences, of which the first `routed` decide its route.
+    `lengths` gives the steps before the padding, where there is any.
+    """
+
+    values: Tensor
+    members: Tensor | None = None
+    routed: int = 1
+    lengths: tuple[int, ...] | None = None
+
+    def routing_vectors(self, chunks: int) -> Tensor:
+        """[B, routed, chunks * C]"""
+        values = self.values.detach().float()
+        if self.lengths is None:
+            vectors = chunk_means(values, chunks)
+        else:
+            vectors = torch.stack([chunk_means(v[:n], chunks) for v, n in zip(values, self.lengths, strict=True)])
+        return vectors[:, None] if self.members is None else vectors[self.members[:, : self.routed]]
+
+
+class Slot(nn.Module):
+    """Where a method acts on the features. This one is empty."""
+
+    kinds: ClassVar[dict[str, type["Slot"]]] = {}
+    replaces_head: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        Slot.kinds[cls.__name__] = cls
+
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__()
+        self.arguments = arguments
+        """Plain values from which the constructor rebuilds the slot, ready for its state dict."""
+
+    def forward(self, features: Features) -> Features:
+        return features
+
+
+Slot.kinds["Slot"] = Slot
+
+
+class AdaptedModel(nn.Module):
+    """A model that VISTA, L2P+, S-Prompt+ and Horizon can work on.
+
+    `encoder` gives [B, width] or [B, L, width], and `head` takes the same shape. Pass `nn.Identity()` as the
+    encoder if the inputs already are features. Methods that freeze after task 1 freeze both.
+    """
+
+    kinds: ClassVar[dict[str, type["AdaptedModel"]]] = {}
+    chunks: int = 1
+    """M, the number of time chunks in a routing vector."""
+    dense: ClassVar[bool] = False
+    """Whether there is a prediction for every time step."""
+    bf16 = False
+
+    def __init_subclass__(cls) -> None:
+        AdaptedModel.kinds[cls.__name__] = cls
+
+    def __init__(self, encoder: nn.Module, head: nn.Module, width: int) -> None:
+        super().__init__()
+        self.encoder, self.head, self.width = encoder, head, width
+        self.slot = Slot()
+        self._sequential = True
+
+    def encode(self, x: Any) -> Features:
+        values = self.encoder(x)
+        if values.ndim not in (2, 3) or values.shape[-1] != self.width:
+            raise InputError(
+                f"The encoder gives shape {list(values.shape)}. It must be [B, {self.width}] or [B, L, {self.width}]."
+            )
+        self._sequential = values.ndim == 3
+        return Features(values if self._sequential else values[:, None])
+
+    def decode(self, features: Features, x: Any) -> Any:
+        return self.head(features.values if self._sequential else features.values[:, 0])
+
+    def forward(self, x: Any) -> Any:
+        if not self.bf16:
+            return self._predict(x)
+        with torch.autocast(next(self.parameters()).device.type, torch.bfloat16):
+            output = self._predict(x)
+        if isinstance(output, Tensor):
+            return output.float()
+        return type(output)(*(field.float() if isinstance(field, Tensor) else field for field in output))
+
+    def _predict(self, x: Any) -> Any:
+        features = self.slot(self.encode(x))
+        return self.from_scores(features, x) if self.slot.replaces_head else self.decode(features, x)
+
+    def shared_parameters(self) -> list[nn.Parameter]:
+        """What freezes after task 1."""
+        return [parameter for name, parameter in self.named_parameters() if not name.startswith("slot.")]
+
+    def distilled(self, output: Any) -> tuple[Tensor, ...]:
+        """The outputs that DER++ and LwF match, each [B, ...] and zero on padding. Their squared errors add."""
+        return (output,)
+
+    def least_squares(self, design: Features, x: Any, y: Any) -> tuple[Tensor, Tensor]:
+        """The task as a regression on `design` [U, 1 or L, D]: rows [N, D] and targets [N, K]."""
+        rows = design.values[:, 0]
+        return rows, F.one_hot(y).to(rows)
+
+    def from_scores(self, scores: Features, x: Any) -> Any:
+        """The model's usual output, from that regression's predictions [U, 1 or L, K]."""
+        return log_probabilities(scores.values[:, 0])
+
+
+def log_probabilities(shares: Tensor) -> Tensor:
+    """Regression on one-hot targets estimates probabilities, but may dip below zero. This keeps their order."""
+    return F.softplus(shares, beta=100).clamp_min(1e-30).log()
+
+
+def distilled(model: nn.Module, output: Any) -> tuple[Tensor, ...]:
+    return model.distilled(output) if isinstance(model, AdaptedModel) else (output,)
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    modes = {module: module.training for module in model.modules()}
+    model.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for module, mode in modes.items():
+            module.training = mode

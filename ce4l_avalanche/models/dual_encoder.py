@@ -1,0 +1,167 @@
+"""The video-text dual encoder, which trains on narrations and answers questions by cosine."""
+
+import argparse
+import math
+from collections import OrderedDict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ..errors import InputError
+from .base import AdaptedModel, Features, moved
+from .timesformer import SpaceTimeViT
+
+Encoder = Literal["lavila", "small", "features"]
+VIDEO_FRAMES, FEATURE_FRAMES, CONTEXT = 4, 5, 77
+MAX_LOG_SCALE = 4.6052
+ENCODED_AT_ONCE = 32
+WORD_BUCKETS = 2048
+SIZES = {
+    "lavila": {"size": 224, "patch": 16, "width": 768, "layers": 12, "heads": 12, "text": 512, "embedding": 256},
+    "small": {"size": 32, "patch": 16, "width": 64, "layers": 1, "heads": 2, "text": 16, "embedding": 64},
+}
+
+
+class Narrated(NamedTuple):
+    """Training input: `clips` [B, ...] and their narrations' `tokens` [B, 77]."""
+
+    clips: Tensor
+    tokens: Tensor
+
+    def to(self, *args: Any, **kwargs: Any) -> "Narrated":
+        return moved(self, *args, **kwargs)
+
+
+class Lineup(NamedTuple):
+    """Questions: `ids` [B, 1 + choices] names the query and the choices, and `load(ids)` gives those clips."""
+
+    ids: Tensor
+    load: Callable[[list[int]], Tensor]
+
+    def to(self, *args: Any, **kwargs: Any) -> "Lineup":
+        return moved(self, *args, **kwargs)
+
+
+class Embeddings(NamedTuple):
+    """Unit vectors [B, E], and the factor on their cosines."""
+
+    video: Tensor
+    text: Tensor
+    scale: Tensor
+
+
+class BagOfWords(nn.Module):
+    """The light text tower: the mean embedding of a narration's tokens."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.words = nn.EmbeddingBag(WORD_BUCKETS, width, padding_idx=0)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.words(_buckets(tokens))
+
+
+def _buckets(tokens: Tensor) -> Tensor:
+    """Tokens folded into a small vocabulary, where 0 stands for padding and the start and end tokens."""
+    return torch.where((tokens > 0) & (tokens < 49406), 1 + tokens % (WORD_BUCKETS - 1), 0)
+
+
+def _towers(encoder: Encoder, width: int | None) -> tuple[nn.Module, nn.Module, int]:
+    if encoder == "features":
+        assert width is not None
+        layers = nn.Flatten(), nn.Linear(FEATURE_FRAMES * width, 512), nn.ReLU(), nn.Linear(512, 128)
+        return nn.Sequential(*layers), BagOfWords(128), 128
+    from open_clip.transformer import QuickGELU, TextTransformer
+
+    sizes = dict(SIZES[encoder])
+    text, embedding = sizes.pop("text"), sizes.pop("embedding")
+    visual = SpaceTimeViT(frames=VIDEO_FRAMES, **sizes)
+    video = nn.Sequential(OrderedDict(visual=visual, projection=nn.Linear(sizes["width"], embedding, bias=False)))
+    shape = {"width": text, "heads": max(1, text // 64), "layers": sizes["layers"], "output_dim": embedding}
+    return video, TextTransformer(context_length=CONTEXT, act_layer=QuickGELU, **shape), embedding
+
+
+class DualEncoder(AdaptedModel):
+    """`Narrated` -> `Embeddings`, and `Lineup` -> cosines [B, choices]. The slot acts on the raw video embedding."""
+
+    def __init__(self, encoder: Encoder, width: int | None = None) -> None:
+        super().__init__(*_towers(encoder, width))
+        self.logit_scale = nn.Parameter(torch.tensor(math.log(1 / 0.07)))
+        self._known: dict[Any, dict[int, Tensor]] = {}
+        self._known_for: list[int] = []
+
+    def _embed_once(self, x: Lineup, ids: list[int]) -> Tensor:
+        """Embeddings are kept for as long as the encoder's weights stay bit for bit the same."""
+        sums = [weight.detach().flatten().view(torch.int32).sum() for weight in self.encoder.parameters()]
+        if (state := [self.bf16, *torch.stack(sums).tolist()]) != self._known_for:
+            self._known, self._known_for = {}, state
+        known = self._known.setdefault(x.load, {})
+        new = [clip for clip in ids if clip not in known]
+        for start in range(0, len(new), ENCODED_AT_ONCE):
+            some = new[start : start + ENCODED_AT_ONCE]
+            with torch.no_grad():
+                known.update(zip(some, self.encoder(x.load(some).to(x.ids.device)), strict=True))
+        return torch.stack([known[clip] for clip in ids]).to(x.ids.device)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Copies leave the kept embeddings behind, and with them the data set that they refer to."""
+        return super().__getstate__() | {"_known": {}}
+
+    def encode(self, x: Narrated | Lineup) -> Features:
+        if isinstance(x, Narrated):
+            return Features(self.encoder(x.clips)[:, None])
+        ids, members = x.ids.unique(return_inverse=True)
+        return Features(self._embed_once(x, ids.tolist())[:, None], members)
+
+    def decode(self, features: Features, x: Narrated | Lineup) -> Embeddings | Tensor:
+        video = F.normalize(features.values[:, 0], dim=-1)
+        if isinstance(x, Lineup):
+            return _cosines(video, features.members)
+        if self.training and self.logit_scale.requires_grad:
+            self.logit_scale.data.clamp_(0, MAX_LOG_SCALE)
+        return Embeddings(video, F.normalize(self.head(x.tokens), dim=-1), self.logit_scale.exp())
+
+    def distilled(self, output: Embeddings) -> tuple[Tensor, ...]:
+        return output.video, output.text
+
+
+def _cosines(unit: Tensor, members: Tensor | None) -> Tensor:
+    clips = unit[members]
+    return (clips[:, :1] * clips[:, 1:]).sum(-1)
+
+
+def association_loss(output: Embeddings | Tensor, answers: Tensor) -> Tensor:
+    """Symmetric InfoNCE between the batch's videos and narrations. For questions, cross-entropy on the cosines."""
+    if isinstance(output, Tensor):
+        return F.cross_entropy(output, answers)
+    logits = output.scale * output.video @ output.text.T
+    diagonal = torch.arange(len(logits), device=logits.device)
+    return (F.cross_entropy(logits, diagonal) + F.cross_entropy(logits.T, diagonal)) / 2
+
+
+def load_lavila(model: DualEncoder, path: Path) -> None:
+    """Load LaViLa's checkpoint strictly. Its training arguments are the only object allowed besides tensors."""
+    try:
+        with torch.serialization.safe_globals([argparse.Namespace]):
+            stored = torch.load(path, map_location="cpu", weights_only=True)
+        weights = {key.removeprefix("module."): value for key, value in stored.get("state_dict", stored).items()}
+    except Exception as error:  # torch raises many kinds for a damaged or unsafe file.
+        raise InputError(
+            f"{path}: is missing, damaged, or holds objects other than weights ({type(error).__name__}). "
+            "Download LaViLa's checkpoint again."
+        ) from None
+    state = {}
+    for key, value in weights.items():
+        if key == "image_projection":
+            state["encoder.projection.weight"] = value.T
+        else:
+            state[key if key == "logit_scale" else ("encoder." if key.startswith("visual.") else "head.") + key] = value
+    try:
+        model.load_state_dict(state)
+    except RuntimeError as error:
+        cause = str(error).splitlines()[1].strip()[:200]
+        raise InputError(f"{path}: is not LaViLa's TimeSformer-B checkpoint ({cause}). Download that one.") from None

@@ -1,0 +1,26 @@
+"""One Avalanche plugin and one strategy for each method. Joint and fine-tuning are Avalanche's own."""
+
+from .derpp import DERpp, DERppPlugin
+from .er import ER, ERPlugin
+from .ewc import EWC, EWCPlugin
+from .l2p import L2P, L2PPlugin
+from .lwf import LwF, LwFPlugin
+from .sprompt import SPrompt, SPromptPlugin
+from .vista import VISTA, VISTAPlugin
+
+__all__ = [
+    "ER",
+    "EWC",
+    "L2P",
+    "VISTA",
+    "DERpp",
+    "DERppPlugin",
+    "ERPlugin",
+    "EWCPlugin",
+    "L2PPlugin",
+    "LwF",
+    "LwFPlugin",
+    "SPrompt",
+    "SPromptPlugin",
+    "VISTAPlugin",
+]

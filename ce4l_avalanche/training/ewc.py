@@ -1,0 +1,64 @@
+"""Online elastic weight consolidation (Kirkpatrick et al., 2017) under the CE4L protocol."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from avalanche.training import plugins
+from avalanche.training.utils import ParamData
+
+from ..errors import require_range
+from .base import Method, PluginStrategy, count_numbers
+
+_TABLES = ("saved_params", "importances")
+
+
+class EWCPlugin(plugins.EWCPlugin, Method):
+    """Adds (weight / 2) * sum F (theta - theta*)^2, with F from at most `batches` random batches of each task.
+
+    F is the squared gradient of the batch-mean loss, so one weight is stronger at smaller batch sizes.
+    """
+
+    def __init__(self, weight: float = 0.01, decay: float = 1.0, batches: int = 50) -> None:
+        require_range(0, weight=weight, decay=decay)
+        require_range(1, batches=batches)
+        super().__init__(ewc_lambda=weight / 2, mode="online", decay_factor=decay)
+        self.batches = batches
+
+    def compute_importances(
+        self,
+        model: Any,
+        criterion: Any,
+        optimizer: Any,
+        dataset: Any,
+        device: Any,
+        batch_size: int,
+        num_workers: int = 0,
+    ) -> dict[str, ParamData]:
+        some = dataset.subset(torch.randperm(len(dataset))[: self.batches * batch_size].tolist())
+        importances = super().compute_importances(model, criterion, optimizer, some, device, batch_size, num_workers)
+        optimizer.zero_grad()
+        return importances
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            table: [[task, {k: v.data for k, v in values.items()}] for task, values in getattr(self, table).items()]
+            for table in _TABLES
+        }
+
+    def load_state_dict(self, state: dict[str, Any], strategy: Any, stream: Sequence[Any]) -> None:
+        names = [name for name, _ in strategy.model.named_parameters()]
+        for table in _TABLES:
+            for task, values in state[table]:
+                getattr(self, table)[task] = {
+                    k: ParamData(k, values[k].shape, init_tensor=values[k].to(strategy.device), device=strategy.device)
+                    for k in names
+                    if k in values
+                }
+
+    def storage(self) -> int:
+        return count_numbers(self.state_dict())
+
+
+class EWC(PluginStrategy, plugin=EWCPlugin):
+    """`Naive` with this module's `EWCPlugin`."""

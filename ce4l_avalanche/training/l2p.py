@@ -1,0 +1,54 @@
+"""L2P+: learning to prompt (Wang et al., 2022) with adapters in place of prompts."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..errors import require_range
+from ..models.adapters import AdapterPool
+from .adapters import SlotMethod, require_free_slot
+from .base import PluginStrategy, adapted_model, whole_stream
+
+
+class L2PPlugin(SlotMethod):
+    """A pool of adapters with learned keys. Nothing freezes.
+
+    :param key_weight: the weight of the loss that pulls the chosen keys towards their queries.
+    :param pool_size: the default is one adapter for each task of the stream.
+    """
+
+    def __init__(
+        self,
+        top_k: int = 2,
+        key_weight: float = 0.5,
+        pool_size: int | None = None,
+        bottleneck: int = 64,
+        lr: float | None = None,
+    ) -> None:
+        require_range(1, top_k=top_k, pool_size=pool_size)
+        require_range(0, key_weight=key_weight)
+        super().__init__(bottleneck, lr)
+        self.top_k, self.key_weight, self.pool_size = top_k, key_weight, pool_size
+
+    def after_train_dataset_adaptation(self, strategy: Any, **kwargs: Any) -> None:
+        model = adapted_model(strategy, self)
+        if require_free_slot(model, AdapterPool):
+            size = self.pool_size or len(whole_stream(strategy))
+            model.slot = AdapterPool(width=model.width, bottleneck=self.bottleneck, size=size, top_k=self.top_k)
+        if self.optimizer is None:
+            self._train(strategy, model.slot.parameters())
+
+    def before_backward(self, strategy: Any, **kwargs: Any) -> None:
+        strategy.loss += self.key_weight * strategy.model.slot.key_loss
+        strategy.model.slot.key_loss = None
+
+    def after_training_epoch(self, strategy: Any, **kwargs: Any) -> None:
+        strategy.model.slot.end_epoch()
+
+    def load_state_dict(self, state: dict[str, Any], strategy: Any, stream: Sequence[Any]) -> None:
+        if isinstance(strategy.model.slot, AdapterPool):
+            self._train(strategy, strategy.model.slot.parameters())
+        super().load_state_dict(state, strategy, stream)
+
+
+class L2P(PluginStrategy, plugin=L2PPlugin):
+    """`Naive` with `L2PPlugin`."""

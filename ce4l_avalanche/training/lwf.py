@@ -1,0 +1,48 @@
+"""Learning without forgetting (Li and Hoiem, 2017) under the CE4L protocol."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from avalanche.training import plugins
+from torch import nn
+
+from ..errors import require_range
+from ..models.base import distilled
+from .base import Method, PluginStrategy, count_numbers, squared_error
+
+
+class LwFPlugin(plugins.LwFPlugin, Method):
+    """Adds `weight` x the squared error to the previous task's model. Avalanche's uses a softmax over classes."""
+
+    def __init__(self, weight: float = 0.5) -> None:
+        require_range(0, weight=weight)
+        super().__init__(alpha=weight)
+        self.weight = weight
+        self.teacher: nn.Module | None = None
+
+    def before_backward(self, strategy: Any, **kwargs: Any) -> None:
+        if self.teacher is not None:
+            with torch.no_grad():
+                targets = distilled(self.teacher, self.teacher(strategy.mb_x))
+            strategy.loss += self.weight * squared_error(distilled(strategy.model, strategy.mb_output), targets)
+
+    def after_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+        self.teacher = copy.deepcopy(strategy.model).eval().requires_grad_(False)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {} if self.teacher is None else {"teacher": self.teacher.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any], strategy: Any, stream: Sequence[Any]) -> None:
+        if "teacher" in state:
+            self.after_training_exp(strategy)
+            assert self.teacher is not None
+            self.teacher.load_state_dict(state["teacher"])
+
+    def storage(self) -> int:
+        return count_numbers(self.state_dict())
+
+
+class LwF(PluginStrategy, plugin=LwFPlugin):
+    """`Naive` with this module's `LwFPlugin`."""
