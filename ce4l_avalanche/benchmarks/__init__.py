@@ -7,6 +7,7 @@ from .planning import ContinualPlanning
 from .recognition import ContinualRecognition
 from .segmentation import ContinualSegmentation
 from .skill import ContinualSkill
+from .video_language import ContinualVideoLanguage
 
 __all__ = [
     "Acceleration",
@@ -16,4 +17,5 @@ __all__ = [
     "ContinualRecognition",
     "ContinualSegmentation",
     "ContinualSkill",
+    "ContinualVideoLanguage",
 ]

@@ -1,16 +1,20 @@
 """Questions built from labelled segments, for data that brings none."""
 
+import functools
 import random
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from ..errors import UnavailableError
 from .records import Item, Narration, Query, Question, Records, Segment, Video
 
 CHOICES = 20
 STEPS_IN_A_CLIP = 3
+# A question, and the segments that its clip covers, counted from the one that it asks about.
+TEXT_TEMPLATES = (("What is done?", 0, 1), ("What is done first?", 0, 2), ("What is done last?", -1, 1))
 
 
 def build_questions(records: Records[Item], segments: Sequence[Segment], root: Path) -> None:
@@ -62,24 +66,32 @@ def template_queries(
     narrations: Mapping[str, tuple[Narration, ...]],
     classes: Sequence[str],
 ) -> list[Query]:
-    """Text: name one segment. Steps: list three in a row. Span: find a label that occurs once in those three."""
+    """Text asks about each segment, alone or as the first or last of two. Steps and spans ask about three in a row."""
     words = [" ".join(name.replace("_", " ").replace(",", " ").split()) for name in classes]
-    size = 1 if form == "text" else STEPS_IN_A_CLIP
     queries = []
     for video, segments in by_video.items():
-        for first in range(0, len(segments), size):
-            group = segments[first : first + size]
-            names = [words[segment.label] for segment in group]
-            clip = replace(max((s.span for s in group), key=lambda span: span.stop or 0), start=group[0].span.start)
-            query = Query(*video.place, clip, "", narrations=narrations.get(video.name, ()))
+        names, ask = (
+            [words[segment.label] for segment in segments],
+            functools.partial(_ask, narrations.get(video.name, ())),
+        )
+        for index, name in enumerate(names):
+            group, listed = segments[index : index + STEPS_IN_A_CLIP], names[index : index + STEPS_IN_A_CLIP]
             if form == "text":
-                queries.append(replace(query, question="What is being done?", answer=names[0]))
+                question, first, stop = TEXT_TEMPLATES[index % len(TEXT_TEMPLATES)]
+                queries.append(ask(segments[index + first : index + stop], question, answer=name))
+            elif index % STEPS_IN_A_CLIP:
+                continue
             elif form == "steps":
-                queries.append(replace(query, question="Which steps happen?", steps=tuple(names)))
+                queries.append(ask(group, "Which steps happen?", steps=tuple(listed)))
             elif len(group) > 1:
                 queries += [
-                    replace(query, question=f"When: {name}?", moment=(s.span.start, s.span.stop or 0))
-                    for s, name in zip(group, names, strict=True)
-                    if names.count(name) == 1
+                    ask(group, f"When: {word}?", moment=(segment.span.start, segment.span.stop or 0))
+                    for segment, word in zip(group, listed, strict=True)
+                    if listed.count(word) == 1
                 ]
     return queries
+
+
+def _ask(narrations: tuple[Narration, ...], group: Sequence[Segment], question: str, **answer: Any) -> Query:
+    clip = replace(max((segment.span for segment in group), key=lambda span: span.stop or 0), start=group[0].span.start)
+    return Query(*group[0].place, clip, question, narrations=narrations, **answer)

@@ -80,6 +80,8 @@ class AdaptedModel(nn.Module):
     """M, the number of time chunks in a routing vector."""
     dense: ClassVar[bool] = False
     """Whether there is a prediction for every time step."""
+    solvable: ClassVar[bool] = True
+    """Whether `least_squares` and `from_scores` apply."""
     bf16 = False
 
     def __init_subclass__(cls) -> None:

@@ -1,12 +1,14 @@
 """The video-text dual encoder, which trains on narrations and answers questions by cosine."""
 
 import argparse
+import functools
 import math
 from collections import OrderedDict
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -120,7 +122,7 @@ class DualEncoder(AdaptedModel):
     def decode(self, features: Features, x: Narrated | Lineup) -> Embeddings | Tensor:
         video = F.normalize(features.values[:, 0], dim=-1)
         if isinstance(x, Lineup):
-            return _cosines(video, features.members)
+            return _cosines(video[features.members])
         if self.training and self.logit_scale.requires_grad:
             self.logit_scale.data.clamp_(0, MAX_LOG_SCALE)
         return Embeddings(video, F.normalize(self.head(x.tokens), dim=-1), self.logit_scale.exp())
@@ -128,9 +130,27 @@ class DualEncoder(AdaptedModel):
     def distilled(self, output: Embeddings) -> tuple[Tensor, ...]:
         return output.video, output.text
 
+    def least_squares(self, design: Features, x: Narrated, y: Any) -> tuple[Tensor, Tensor]:
+        """The target is a fixed random code of the narration's words, which no later task can change."""
+        codes = _word_codes().to(x.tokens.device)
+        return design.values[:, 0], F.normalize(F.embedding_bag(_buckets(x.tokens), codes, padding_idx=0), dim=-1)
 
-def _cosines(unit: Tensor, members: Tensor | None) -> Tensor:
-    clips = unit[members]
+    def from_scores(self, scores: Features, x: Narrated | Lineup) -> Embeddings | Tensor:
+        if isinstance(x, Narrated):
+            video = F.normalize(scores.values[:, 0], dim=-1)
+            return Embeddings(video, self.least_squares(scores, x, None)[1], self.logit_scale.exp())
+        clips = scores.values[scores.members, 0]
+        # Words that all the clips share say nothing about which two match.
+        return _cosines(F.normalize(clips - clips.mean(1, keepdim=True), dim=-1))
+
+
+@functools.cache
+def _word_codes() -> Tensor:
+    return torch.from_numpy(np.random.RandomState(0).standard_normal((WORD_BUCKETS, 256))).float()
+
+
+def _cosines(clips: Tensor) -> Tensor:
+    """Unit vectors [B, 1 + choices, E] -> [B, choices]"""
     return (clips[:, :1] * clips[:, 1:]).sum(-1)
 
 

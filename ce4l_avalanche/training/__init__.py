@@ -1,15 +1,19 @@
 """One Avalanche plugin and one strategy for each method. Joint and fine-tuning are Avalanche's own."""
 
+from .afd import AFD, AFDPlugin
 from .derpp import DERpp, DERppPlugin
 from .er import ER, ERPlugin
 from .ewc import EWC, EWCPlugin
+from .horizon import Horizon, HorizonPlugin
 from .l2p import L2P, L2PPlugin
 from .lwf import LwF, LwFPlugin
 from .sprompt import SPrompt, SPromptPlugin
 from .vista import VISTA, VISTAPlugin
 
 __all__ = [
+    "AFD",
     "ER",
+    "AFDPlugin",
     "EWC",
     "L2P",
     "VISTA",
@@ -17,6 +21,8 @@ __all__ = [
     "DERppPlugin",
     "ERPlugin",
     "EWCPlugin",
+    "Horizon",
+    "HorizonPlugin",
     "L2PPlugin",
     "LwF",
     "LwFPlugin",

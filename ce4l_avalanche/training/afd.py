@@ -1,0 +1,182 @@
+"""AFD: affordance-first decomposition (Xu et al., arXiv 2512.00694). The default values are ours."""
+
+import copy
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from avalanche.evaluation.metric_results import MetricValue
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ..data.loading import BatchSource, in_batches
+from ..errors import InputError, require_range
+from ..models.base import evaluating
+from ..models.video_language import PAD, Answers, Asked, VideoLanguageModel, pad_prompts
+from .base import Method, PluginStrategy, batches, count_numbers
+
+DIAGNOSTIC_BATCHES = 8
+
+
+def weak_alignment(log_p: Tensor, y: Answers) -> Tensor:
+    """The mean over narrations of -log(the probability of its verbs, averaged over its frames)."""
+    mass = ((y.windows @ log_p.exp()) * y.verbs).sum(-1) / y.windows.sum(-1).clamp(min=1)
+    real = y.windows.any(-1)
+    return -(mass.clamp(min=1e-12).log() * real).sum() / real.sum().clamp(min=1)
+
+
+def linear_cka(first: Tensor, second: Tensor) -> float:
+    first, second = first - first.mean(0), second - second.mean(0)
+    return float((first.T @ second).norm() ** 2 / ((first.T @ first).norm() * (second.T @ second).norm()))
+
+
+def farthest_points(points: Tensor, count: int) -> list[int]:
+    """Start from the first point, and keep adding the one furthest from those chosen."""
+    chosen, distances = [0], (points - points[0]).norm(dim=1)
+    while len(chosen) < min(count, len(points)) and distances.max() > 0:
+        chosen.append(int(distances.argmax()))
+        distances = torch.minimum(distances, (points - points[chosen[-1]]).norm(dim=1))
+    return chosen
+
+
+class AFDPlugin(Method):
+    """Keeps the affordance head stable, and puts all plasticity in the scheduler.
+
+    The head's loss is `affordance_weight` x (weak alignment + `consistency` x KL to the previous task's head).
+    The scheduler's is the task loss + `replay_weight` x KL to the previous task's model, on old questions asked of
+    current videos, where that model's top probability is at least `confidence`.
+    Before each task an expert's rank grows by floor(`growth` x (conflict - `threshold`)), up to the model's cap.
+    """
+
+    def __init__(
+        self,
+        affordance_weight: float = 1.0,
+        consistency: float = 0.5,
+        replay_weight: float = 0.5,
+        temperature: float = 2.0,
+        confidence: float = 0.3,
+        questions: int = 256,
+        growth: float = 16.0,
+        threshold: float = 0.05,
+        probe_batches: int = 2,
+    ) -> None:
+        require_range(
+            0, affordance_weight=affordance_weight, consistency=consistency, replay_weight=replay_weight, growth=growth
+        )
+        require_range(0, 1, confidence=confidence, threshold=threshold)
+        require_range(1, questions=questions, probe_batches=probe_batches)
+        require_range(0.01, temperature=temperature)
+        super().__init__()
+        self.affordance_weight, self.consistency, self.replay_weight = affordance_weight, consistency, replay_weight
+        self.temperature, self.confidence, self.capacity = temperature, confidence, questions
+        self.growth, self.threshold, self.probe_batches = growth, threshold, probe_batches
+        self.teacher: Any = None
+        self.memory: list[list[int]] = []
+        """The tokens of past questions. No video and no answer is kept."""
+        self.history: list[Tensor] = []
+        """For each layer, the sum of the earlier tasks' expert gradients."""
+        self.probed = 0
+
+    def require_model(self, model: nn.Module) -> None:
+        if not isinstance(model, VideoLanguageModel):
+            raise InputError("AFD needs a video-language scenario. Use gin/afd_qa.gin or gin/afd_grounding.gin.")
+        if model.affordances and not model.verbs:
+            raise InputError("AFD's affordance head learns from verbs. Add segments.csv with a label for each action.")
+
+    def before_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+        self.require_model(strategy.model)
+        strategy.model.isolated = True
+        if self.probed == strategy.clock.train_exp_counter:  # Otherwise a checkpoint brought this task's ranks.
+            self.probed += 1
+            self.grow(strategy.model, self._probe(strategy))
+
+    def _probe(self, strategy: Any) -> list[Tensor]:
+        dataset = strategy.experience.dataset
+        order = in_batches(torch.randperm(len(dataset)).tolist(), strategy.train_mb_size)[: self.probe_batches]
+        strategy.model.zero_grad()
+        for x, y, _ in BatchSource([dataset]).loader(order):
+            strategy._criterion(strategy.model(x.to(strategy.device)), y.to(strategy.device)).backward()
+        gradients = [layer.expert_gradients() / len(order) for layer in strategy.model.head.layers]
+        strategy.model.zero_grad()
+        return gradients
+
+    def grow(self, model: Any, gradients: list[Tensor]) -> None:
+        """Conflict is [-cos(this task's gradient, the mean of the earlier tasks')]+, for each expert."""
+        for layer, now, before in zip(model.head.layers, gradients, self.history, strict=False):
+            conflict = -F.cosine_similarity(now, before, eps=1e-30)
+            extra = (self.growth * (conflict - self.threshold).clamp(min=0)).floor().long()
+            layer.ranks.add_(extra).clamp_(max=layer.cap)
+        self.history = [now + before for now, before in itertools.zip_longest(gradients, self.history, fillvalue=0)]
+
+    def affordance_loss(self, x: Asked, y: Answers, log_p: Tensor) -> Tensor:
+        loss = weak_alignment(log_p, y)
+        if self.teacher is not None:
+            with torch.no_grad():
+                _, before = self.teacher.encoder(x.video)
+            loss = loss + self.consistency * F.kl_div(log_p, before, log_target=True, reduction="none").sum(-1).mean()
+        return loss
+
+    def replay_loss(self, model: nn.Module, x: Asked) -> Tensor:
+        """On half the batch's videos. Text is compared on the answer's first token, since no answer is stored."""
+        video = x.video[: -(-len(x.video) // 2)]
+        prompts = pad_prompts([torch.tensor(self.memory[i]) for i in torch.randint(len(self.memory), (len(video),))])
+        asked = Asked(video, prompts, torch.zeros(len(video), 1, dtype=torch.long)).to(video.device)
+        with torch.no_grad():
+            before = self.teacher(asked).logits
+        sure = before.softmax(-1).amax(-1).mean(-1) >= self.confidence
+        soft = [(logits / self.temperature).log_softmax(-1) for logits in (model(asked).logits, before)]
+        divergence = F.kl_div(soft[0], soft[1], log_target=True, reduction="none").sum(-1).mean(-1)
+        return self.temperature**2 * (divergence * sure).mean()
+
+    def before_backward(self, strategy: Any, **kwargs: Any) -> None:
+        if strategy.model.affordances:
+            loss = self.affordance_loss(strategy.mb_x, strategy.mb_y, strategy.mb_output.affordances)
+            strategy.loss += self.affordance_weight * loss
+        if self.memory and self.replay_weight:
+            strategy.loss += self.replay_weight * self.replay_loss(strategy.model, strategy.mb_x)
+
+    def after_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+        model, prompts, videos = strategy.model, dict.fromkeys(map(tuple, self.memory)), list[Tensor]()
+        with evaluating(model):
+            for x, _ in batches(strategy, strategy.experience.dataset):
+                prompts |= dict.fromkeys(tuple(token for token in row if token != PAD) for row in x.prompts.tolist())
+                videos += [x.video] * (len(videos) < DIAGNOSTIC_BATCHES)
+            questions = [list(prompt) for prompt in prompts]
+            pooled = torch.cat([model.language.pooled(torch.tensor([q], device=strategy.device)) for q in questions])
+            self.memory = [questions[i] for i in farthest_points(pooled, self.capacity)]
+            self._publish(strategy, torch.cat(videos))
+        self.teacher = copy.deepcopy(model).eval().requires_grad_(False)
+
+    def _publish(self, strategy: Any, video: Tensor) -> None:
+        """Drift and CKA compare the head before and after this task, on this task's videos."""
+        ranks = torch.cat([layer.ranks for layer in strategy.model.head.layers]).float()
+        values = {"mean_rank": float(ranks.mean()), "max_rank": float(ranks.max())}
+        if self.teacher is not None:
+            (z0, log_p0), (z1, log_p1) = (
+                [part.flatten(0, 1) for part in m.encoder(video)] for m in (self.teacher, strategy.model)
+            )
+            values["prototype_drift"] = 1 - float(F.cosine_similarity(log_p0.exp().T @ z0, log_p1.exp().T @ z1).mean())
+            values["cka"] = linear_cka(z0, z1)
+        simulated = getattr(getattr(strategy.experience.origin_stream, "benchmark", None), "simulated", False)
+        for name, value in values.items():
+            tag = f"{'simulated_' * simulated}afd/{name}"
+            strategy.evaluator.publish_metric_value(MetricValue(self, tag, value, strategy.clock.train_exp_counter + 1))
+
+    def state_dict(self) -> dict[str, Any]:
+        teacher = None if self.teacher is None else self.teacher.state_dict()
+        return {"teacher": teacher, "memory": self.memory, "history": self.history, "probed": self.probed}
+
+    def load_state_dict(self, state: dict[str, Any], strategy: Any, stream: Sequence[Any]) -> None:
+        self.memory, self.probed = state["memory"], state["probed"]
+        self.history = [gradient.to(strategy.device) for gradient in state["history"]]
+        if state["teacher"] is not None:
+            self.teacher = copy.deepcopy(strategy.model).eval().requires_grad_(False)
+            self.teacher.load_state_dict(state["teacher"])
+
+    def storage(self) -> int:
+        return count_numbers(self.state_dict()) + sum(map(len, self.memory))
+
+
+class AFD(PluginStrategy, plugin=AFDPlugin):
+    """`Naive` with `AFDPlugin`."""

@@ -1,0 +1,107 @@
+"""Horizon: a ridge readout on fixed random features, in the manner of ACIL and RanPAC. See docs/methods.md."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ..errors import InputError, require_range
+from ..models.base import AdaptedModel, evaluating
+from ..models.ridge import RidgeReadout, Sums
+from .adapters import freeze_shared, require_free_slot
+from .base import Method, PluginStrategy, adapted_model, batches, count_numbers
+
+ROWS_AT_ONCE = 1024
+MAX_SIZE = 16384
+
+
+class HorizonPlugin(Method):
+    """Reads each task once, adds it to running sums, and solves for the readout that joint training would find.
+
+    It keeps no samples, is never told the task, and takes gradient steps only to adapt an encoder to task 1.
+
+    :param size: the number of random features. The state is size x size numbers.
+    :param chunks: how many means over time describe a clip, or a step's surroundings.
+    :param reach: for segmentation, each of those means covers 2 x reach + 1 steps.
+    :param penalty: the ridge penalty. By default the marginal likelihood chooses it.
+    :param adapt_encoder: whether an encoder that has weights trains on task 1, before it freezes.
+    """
+
+    def __init__(
+        self,
+        size: int = 2048,
+        chunks: int = 5,
+        reach: int = 1,
+        penalty: float | None = None,
+        adapt_encoder: bool = False,
+    ) -> None:
+        require_range(2, MAX_SIZE, size=size)
+        require_range(1, chunks=chunks)
+        require_range(0, reach=reach)
+        require_range(1e-3, penalty=penalty)
+        super().__init__()
+        self.size, self.chunks, self.reach, self.penalty, self.adapt_encoder = (
+            size,
+            chunks,
+            reach,
+            penalty,
+            adapt_encoder,
+        )
+        self.sums: Sums | None = None
+
+    def require_model(self, model: nn.Module) -> None:
+        if isinstance(model, AdaptedModel) and not model.solvable:
+            raise InputError("Horizon cannot write text or find spans. For video and language, use AFD or ER.")
+
+    def before_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+        model = adapted_model(strategy, self)
+        self.require_model(model)
+        first = require_free_slot(model, RidgeReadout)
+        if not (first and self.adapt_encoder and any(p.requires_grad for p in model.encoder.parameters())):
+            strategy.stop_training()
+
+    def after_training_exp(self, strategy: Any, num_workers: int = 0, **kwargs: Any) -> None:
+        model = strategy.model
+        if not isinstance(model.slot, RidgeReadout):
+            shape = {"size": self.size, "chunks": self.chunks, "reach": self.reach}
+            model.slot = RidgeReadout(width=model.width, dense=model.dense, **shape).to(strategy.device)
+        freeze_shared(model)
+        waiting: list[tuple[Tensor, Tensor]] = []
+        with evaluating(model):
+            for x, y in batches(strategy, strategy.experience.dataset, num_workers):
+                if sum(len(rows) for rows, _ in waiting) >= ROWS_AT_ONCE:
+                    self._add(waiting)
+                waiting.append(model.least_squares(model.slot.design(model.encode(x)), x, y))
+            sums = self._add(waiting)
+        penalty, weights = (self.penalty, None) if self.penalty else sums.likeliest()
+        if model.dense and not self.penalty:
+            # Neighbouring steps share their input, and the likelihood takes each for new evidence.
+            penalty, weights = penalty * self.chunks * (2 * self.reach + 1), None
+        model.slot.set_weights(sums.solve(penalty)[0] if weights is None else weights)
+
+    def _add(self, waiting: list[tuple[Tensor, Tensor]]) -> Sums:
+        """Several small batches at once, since each addition passes over the whole size x size matrix."""
+        rows, outputs = torch.cat([rows for rows, _ in waiting]), max(targets.shape[1] for _, targets in waiting)
+        if self.sums is None:
+            zeros = rows.new_zeros(rows.shape[1], rows.shape[1], dtype=torch.float64)
+            self.sums = Sums(zeros, zeros[:, :0].clone())
+        self.sums.add(rows, torch.cat([F.pad(targets, (0, outputs - targets.shape[1])) for _, targets in waiting]))
+        waiting.clear()
+        return self.sums
+
+    def state_dict(self) -> dict[str, Any]:
+        return {} if self.sums is None else dict(vars(self.sums))
+
+    def load_state_dict(self, state: dict[str, Any], strategy: Any, stream: Sequence[Any]) -> None:
+        if state:
+            self.sums = Sums(**state | {name: state[name].to(strategy.device) for name in ("gram", "moments")})
+            freeze_shared(strategy.model)
+
+    def storage(self) -> int:
+        return count_numbers(self.state_dict())
+
+
+class Horizon(PluginStrategy, plugin=HorizonPlugin):
+    """`Naive` with `HorizonPlugin`."""
