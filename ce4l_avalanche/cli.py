@@ -54,9 +54,7 @@ def _extract(arguments: argparse.Namespace) -> int:
     done, current, problems = extract(
         layout, device=device, **_given(arguments, "encoder", "weights", "fps", "batch_size")
     )
-    print(
-        f"{done} videos extracted, {current} up to date, {len(problems)} failed. Features are in {layout.extracted_folder}"
-    )
+    print(f"{done} videos extracted, {current} up to date, {len(problems)} failed. See {layout.extracted_folder}")
     for problem in problems:
         print(problem, file=sys.stderr)
     return 2 if problems else 0

@@ -18,7 +18,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import workloads
 from avalanche.training import Naive
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -28,6 +27,8 @@ from ce4l_avalanche.models.adapters import RoutedAdapters
 from ce4l_avalanche.models.base import Features
 from ce4l_avalanche.models.routers import fit_moments, fit_subspace
 from ce4l_avalanche.training import VISTA
+
+import workloads
 
 SKILL_PAIRS = {"skill, tasks 1 and 2": 1246 + 1162, "skill, tasks 3 and 4": 2932 + 8382}
 PARTS = ("training", "association", "routing", "growth")
@@ -74,10 +75,11 @@ def training(root: Path, options: argparse.Namespace) -> None:
     rate = 2 * 2048**3 / race({"": lambda: square @ square}, 9)[""]
     print(f"Matrix products run at {rate / 1e6:.0f} GFLOP/s. Times are ms a step.\n")
     print("| Work | A | B | ce4l | x A | x B | Share of that rate: B, ce4l | VISTA after task 1 |\n|---|" + "---:|" * 7)
+    # These numbers of clips put as many distinct ones in a batch as the real pairs do: about 53 and 215.
     makers: dict[str, Callable[[Path], workloads.Workload]] = {
         "segmentation": lambda folder: workloads.segmentation(folder, options.device),
         "skill, tasks 1 and 2": lambda folder: workloads.skill(folder, options.device, clips=53),
-        "skill, tasks 3 and 4": lambda folder: workloads.skill(folder, options.device, clips=1000),
+        "skill, tasks 3 and 4": lambda folder: workloads.skill(folder, options.device, clips=700),
         "anticipation": lambda folder: workloads.forecasting(folder, options.device, planning=False, videos=8),
         "planning": lambda folder: workloads.forecasting(folder, options.device, planning=True, videos=4),
     }
@@ -122,9 +124,7 @@ def association(root: Path, options: argparse.Namespace) -> None:
             for x, *_ in (tested.dataset[i] for tested in stream for i in range(len(tested.dataset))):
                 trainer.model.encoder(x.load(x.ids[0].tolist()).to(options.device)).cpu()
         ours, naive = ours + middle - start, naive + time.perf_counter() - middle
-    print(
-        f"Association: {ours:.1f} s, against {naive:.1f} s for encoding all 21 clips of each question: {naive / ours:.1f}x."
-    )
+    print(f"Association: {ours:.1f} s, against {naive:.1f} s for all 21 clips of each question: {naive / ours:.1f}x.")
 
 
 def routing(root: Path, options: argparse.Namespace) -> None:
@@ -149,9 +149,8 @@ def routing(root: Path, options: argparse.Namespace) -> None:
         if count in (4, 40):
             slot.to(options.device).eval()
             with torch.no_grad():
-                print(
-                    f"Routing and mixing 128 x 5 x 768 over {count} tasks: {race({'': lambda: slot(batch)}, 25)['']:.1f} ms."
-                )
+                ms = race({"": lambda: slot(batch)}, 25)[""]
+            print(f"Routing and mixing 128 x 5 x 768 over {count} tasks: {ms:.1f} ms.")
 
 
 def growth(root: Path, options: argparse.Namespace) -> None:

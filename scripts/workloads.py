@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import textbook
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.data import DataLoader
 
 from ce4l_avalanche.benchmarks import ContinualAnticipation, ContinualPlanning, ContinualSegmentation, ContinualSkill
+
+import textbook
 
 
 @dataclass

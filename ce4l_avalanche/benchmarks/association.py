@@ -152,8 +152,9 @@ class ContinualAssociation(Benchmark):
                 self._encoder = "small" if filmed else "features"
         if (self._encoder == "lavila") != bool(self._checkpoint):
             raise InputError(
-                "LaViLa's encoder and its checkpoint go together. Give --bind 'ContinualAssociation.checkpoint=\"FILE\"'"
-                ", or train the light encoder with --bind 'ContinualAssociation.encoder=\"features\"' and no checkpoint."
+                "LaViLa's encoder and its checkpoint go together. "
+                "Give --bind 'ContinualAssociation.checkpoint=\"FILE\"', or train the light encoder with "
+                "--bind 'ContinualAssociation.encoder=\"features\"' and no checkpoint."
             )
         records.official &= self._encoder == "lavila"
         records.notes.append(f"association uses the {self._encoder} encoder")

@@ -65,9 +65,9 @@ class Criterion(SupervisedPlugin):
                 if group["protocol"].get("restart"):
                     strategy.optimizer.state.clear()
         loader = strategy.dataloader
-        if self.drop_last and isinstance(loader, MultiDatasetDataLoader) and len(loader.datasets) == 1:
-            if full := len(loader.datasets[0]) // loader.batch_sizes[0]:
-                loader.loader_kwargs["drop_last"], loader.n_iterations = True, full
+        single = isinstance(loader, MultiDatasetDataLoader) and len(loader.datasets) == 1
+        if self.drop_last and single and (full := len(loader.datasets[0]) // loader.batch_sizes[0]):
+            loader.loader_kwargs["drop_last"], loader.n_iterations = True, full
         self.before_eval_exp(strategy)
 
     def before_eval_exp(self, strategy: Any, **kwargs: Any) -> None:

@@ -141,7 +141,10 @@ class ContinualSkill(Benchmark):
     def make_optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
         named = dict(model.named_parameters())
         attention = [named.pop(name) for name in list(named) if name.startswith("head.attention")]
-        groups = [{"params": list(named.values())}, {"params": attention, "lr": self._attention_lr}]
+        groups: list[dict[str, Any]] = [
+            {"params": list(named.values())},
+            {"params": attention, "lr": self._attention_lr},
+        ]
         return torch.optim.Adam([group | {"protocol": {}} for group in groups], lr=self._lr)
 
     @classmethod

@@ -82,7 +82,9 @@ class MSTCNData(Layout):
                 if name not in rows:
                     raise InputError(f"{where}: video {name!r} is not in {table}. Add it there.{suggest(name, rows)}")
                 row, file = rows[name], FeatureFile(self.extracted_folder / f"{name}.npy", channels_first=True)
-                videos.append(Video(row.name("task"), view_name(row), split, name, file, *[frame_rate(row)] * 2))
+                videos.append(
+                    Video(row.name("task"), view_name(row), split, name, file, frame_rate(row), frame_rate(row))
+                )
         return videos
 
     def _classes(self) -> dict[str, int]:

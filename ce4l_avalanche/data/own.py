@@ -152,7 +152,7 @@ class OwnData(Layout):
                     end = earlier.seconds[1] if earlier.seconds else earlier.span.stop or 0
                     if end > (later.seconds[0] if later.seconds else later.span.start) + 1e-6:
                         raise UnavailableError(
-                            f"{later.span.where}: overlaps {earlier.span.where}. Segmentation needs one label at a time."
+                            f"{later.span.where}: overlaps {earlier.span.where}. A frame can have only one label."
                         )
                 for segment in group:
                     labels[segment.span.start : segment.span.stop] = segment.label
@@ -181,7 +181,7 @@ class OwnData(Layout):
                 reference = self._video(row, "reference") if row.get("reference") else None
                 if reference and split == "train" != reference.split:
                     raise InputError(f"{row.where}: a training pair has a {reference.split} reference. Choose another.")
-                clips = (Span(video.features, where=row.where) for video in (better, worse))
+                clips = Span(better.features, where=row.where), Span(worse.features, where=row.where)
                 items.append(Pair(better.task, better.view, split, *clips, reference.spans() if reference else ()))
         return Records(items)
 

@@ -141,9 +141,9 @@ def simulate(out: Path, annotations: Path | None = None, scenario: str | None = 
     if annotations is not None and not isinstance(open_layout(annotations), EgoExoLearn):
         raise InputError(f"{annotations}: is not EgoExoLearn. Give the folder that holds {names.META}.")
     marker = {"format": FORMAT, "simulated": True, "labels": "invented" if annotations is None else "EgoExoLearn"}
-    if out.exists() and any(out.iterdir()):
-        if not (out / SIMULATED_MARKER).exists() or read_json(out / SIMULATED_MARKER) != marker:
-            raise InputError(f"{out}: already holds other files. Give a new or empty folder.")
+    ours = (out / SIMULATED_MARKER).exists() and read_json(out / SIMULATED_MARKER) == marker
+    if out.exists() and any(out.iterdir()) and not ours:
+        raise InputError(f"{out}: already holds other files. Give a new or empty folder.")
     write_json(out / SIMULATED_MARKER, marker)
     if annotations is None:
         write_demo_labels(out)

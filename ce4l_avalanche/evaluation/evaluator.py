@@ -13,7 +13,7 @@ from .scorer import Scored
 
 
 def ce4l_metrics(benchmark: Scored) -> list[PluginMetric]:
-    """Scores, router accuracy and loss, for your own `EvaluationPlugin`. The first one's `result()` has the matrices."""
+    """Scores, router accuracy and loss, for your own `EvaluationPlugin`. The first's `result()` has the matrices."""
     return [ScoreMetric(benchmark), RouterMetric(benchmark), LossMetric(benchmark)]
 
 

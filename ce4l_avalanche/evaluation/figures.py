@@ -35,7 +35,7 @@ def heat_map(
         digits = 2 if np.nanmax(np.abs(grid), initial=0) < 10 else 0
         for (row, column), value in np.ndenumerate(grid):
             if np.isfinite(value):
-                colour = "black" if image.norm(value) > 0.6 else "white"
+                colour = "black" if np.greater(image.norm(value), 0.6) else "white"
                 plot.text(column, row, f"{value:.{digits}f}", ha="center", va="center", color=colour)
     return figure
 

@@ -33,7 +33,8 @@ class _Metric(PluginMetric):
         return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        for name, value in state.items():
+            setattr(self, name, value)
 
     def _value(self, name: str, value: float | Figure, step: int) -> MetricValue:
         name = f"simulated_{name}" if self.benchmark.simulated else name

@@ -177,7 +177,8 @@ def load_settings(files: Sequence[str | Path], binds: Sequence[str] = (), **flag
     data = values(Run).get("data")
     data = os.environ.get("CE4L_DATA") if data is None else data
     scopes = (DEMO_SCOPE,) if data is None else ()
-    run = Run(**values(Run, *scopes) | {"data": data})
+    run = Run(**values(Run, *scopes))
+    run.data = data
     if run.scenario is None or not issubclass(run.scenario, Benchmark):
         raise InputError("No scenario is set. Add one, as in --gin gin/scenarios/segmentation.gin.")
     if run.method is None:

@@ -23,7 +23,7 @@ from ..data.files import read_text, read_versioned, write_json, write_text
 from ..errors import InputError, require_range
 from .config import load_settings, refuse_unused
 from .folder import RunFolder
-from .gin_files import find_gin
+from .gin_files import Binding, find_gin
 
 FORMAT = 1
 MAX_RUNS = 10_000
@@ -108,7 +108,7 @@ def plan_grid(
     if count > MAX_RUNS:
         raise InputError(f"The grid has {count:,} runs, more than the limit of {MAX_RUNS:,}. Split it.")
     cells: dict[Path, Cell] = {}
-    unused, used = {}, set()
+    unused, used = dict[str, Binding](), set()
     for scenario, method, swept in itertools.product(views, methods, itertools.product(*axes)):
         files = [_gin("scenarios", scenario), _gin("methods", method)]
         idle = {binding.where: binding for binding in load_settings(files, [*binds, *swept], **flags).unused}

@@ -90,9 +90,7 @@ def _section(runs: list[Results], seeds: set[int], rivals: list[Results]) -> Sec
     title = f"{first['scenario']} on {first['data']['name']} ({first['data']['fingerprint'][:8]})"
     title += f", {variant}" * bool(variant) + ", SIMULATED data" * first["simulated"]
     settings = first["settings"]
-    notes = [
-        f"Seeds {', '.join(map(str, sorted(seeds)))}; {settings['Run.epochs']} epochs a task; batch {settings['Run.batch_size']}."
-    ]
+    notes = [f"Seeds {', '.join(map(str, sorted(seeds)))}; {settings['Run.epochs']} epochs a task."]
     notes += [f"Note: {note}." for note in first["data"]["notes"]]
     notes += [f"{study.repeated} runs repeat another's settings and seed, and are left out."] * bool(study.repeated)
     notes += [PUBLISHED] * first["data"]["official"]

@@ -23,6 +23,7 @@ class FrozenLanguageModel:
         self.name = name
         self.model: Any
         self.tokenizer: Any
+        loader: Any = transformers.AutoModelForCausalLM
         if name == TINY:
             sizes: dict[str, Any] = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2}
             sizes |= {"vocab_size": 384, "num_attention_heads": 2, "initializer_range": 0.1}
@@ -33,7 +34,7 @@ class FrozenLanguageModel:
         else:
             try:
                 with torch.random.fork_rng(devices=[]):
-                    self.model, report = transformers.AutoModelForCausalLM.from_pretrained(
+                    self.model, report = loader.from_pretrained(
                         name, dtype=torch.float32, use_safetensors=True, output_loading_info=True
                     )
                 self.tokenizer = transformers.AutoTokenizer.from_pretrained(name)

@@ -13,10 +13,10 @@ from .vista import VISTA, VISTAPlugin
 __all__ = [
     "AFD",
     "ER",
-    "AFDPlugin",
     "EWC",
     "L2P",
     "VISTA",
+    "AFDPlugin",
     "DERpp",
     "DERppPlugin",
     "ERPlugin",

@@ -1,7 +1,6 @@
 """AFD: affordance-first decomposition (Xu et al., arXiv 2512.00694). The default values are ours."""
 
 import copy
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -107,7 +106,7 @@ class AFDPlugin(Method):
             conflict = -F.cosine_similarity(now, before, eps=1e-30)
             extra = (self.growth * (conflict - self.threshold).clamp(min=0)).floor().long()
             layer.ranks.add_(extra).clamp_(max=layer.cap)
-        self.history = [now + before for now, before in itertools.zip_longest(gradients, self.history, fillvalue=0)]
+        self.history = [*map(torch.add, gradients, self.history)] or gradients
 
     def affordance_loss(self, x: Asked, y: Answers, log_p: Tensor) -> Tensor:
         loss = weak_alignment(log_p, y)

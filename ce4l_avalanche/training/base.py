@@ -43,7 +43,7 @@ class PluginStrategy(Naive):
             Naive.__init__(self, plugins=[self.method, *(plugins or ())], **arguments)
 
         # Set here, since Avalanche wraps an __init__ from the class body in a check that refuses **arguments.
-        cls.__init__ = init  # type: ignore[method-assign]
+        cls.__init__ = init  # type: ignore[assignment,method-assign]
 
 
 def adapted_model(strategy: Any, plugin: object) -> AdaptedModel:

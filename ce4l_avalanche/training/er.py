@@ -23,6 +23,8 @@ class ERPlugin(ReplayPlugin, Method):
     :param mem_size: a size in samples, in place of `memory_ratio`.
     """
 
+    mem_size: int
+
     def __init__(self, memory_ratio: float = 0.2, replay_ratio: float = 0.2, mem_size: int | None = None) -> None:
         require_range(0, 1, memory_ratio=memory_ratio, replay_ratio=replay_ratio)
         require_range(1, mem_size=mem_size)

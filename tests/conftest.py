@@ -1,0 +1,60 @@
+import os
+
+# The tests run in parallel, and results are compared bit for bit across processes.
+os.environ["OMP_NUM_THREADS"] = "1"
+os.environ.pop("CE4L_DATA", None)
+
+import pytest
+import torch
+
+from ce4l_avalanche.cli import main
+
+from helpers import skip_pictures, write_own_data
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache(tmp_path_factory):
+    base = tmp_path_factory.getbasetemp()
+    os.environ["CE4L_CACHE"] = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    """Shared: do not change it."""
+    return write_own_data(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture
+def own(tmp_path):
+    """A copy to damage."""
+    return write_own_data(tmp_path / "own")
+
+
+@pytest.fixture
+def ce4l(capsys):
+    """Runs the command line, checks its exit code, and returns what it printed."""
+
+    def call(*arguments, code=0):
+        capsys.readouterr()
+        returned = main([str(argument) for argument in arguments])
+        printed = "".join(capsys.readouterr())
+        assert returned == code, printed
+        return printed
+
+    return call
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("no CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def no_pictures(request, monkeypatch):
+    if not request.node.get_closest_marker("pictures"):
+        skip_pictures(monkeypatch.setattr)

@@ -1,0 +1,179 @@
+import csv
+import itertools
+import json
+import os
+import signal
+from collections import Counter
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from avalanche.training import JointTraining, Naive
+from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
+
+from ce4l_avalanche import benchmarks, training
+from ce4l_avalanche.cli import main
+from ce4l_avalanche.evaluation import ce4l_evaluator, plugins
+
+ROOT = Path(__file__).parents[1]
+SHARED = Path(os.environ.get("CE4L_TEST_DATA", ROOT.parent / "shared" / "data"))
+WIDTH = 12
+SMALL = {"hidden": 16, "relation": 8}
+TINY = {"language_model": "tiny", "frames": 8, "hidden": 16}
+SCENARIOS = {
+    "segmentation": partial(benchmarks.ContinualSegmentation, stages=2, layers=2, channels=8, stride=2),
+    "skill": partial(benchmarks.ContinualSkill, hidden=8),
+    "skill_rn": partial(benchmarks.ContinualSkill, hidden=8, variant="rn"),
+    "skill_tl": partial(benchmarks.ContinualSkill, hidden=8, variant="tl"),
+    "anticipation": partial(benchmarks.ContinualAnticipation, **SMALL),
+    "planning": partial(benchmarks.ContinualPlanning, **SMALL),
+    "recognition": partial(benchmarks.ContinualRecognition, lr=0.02, **SMALL),
+    "association": benchmarks.ContinualAssociation,
+    "qa": partial(benchmarks.ContinualVideoLanguage, **TINY),
+    "grounding": partial(benchmarks.ContinualVideoLanguage, answers="span", **TINY),
+}
+METHODS = {
+    "joint": JointTraining,
+    "finetune": Naive,
+    "er": training.ER,
+    "derpp": training.DERpp,
+    "ewc": training.EWC,
+    "lwf": training.LwF,
+    "l2p": training.L2P,
+    "sprompt": training.SPrompt,
+    "vista": training.VISTA,
+    "horizon": partial(training.Horizon, size=256),
+}
+SHRINK = {
+    "segmentation": ["ContinualSegmentation.stages=2", "ContinualSegmentation.layers=2"],
+    "recognition": [
+        "ContinualRecognition.hidden=16",
+        "ContinualRecognition.relation=8",
+        "ContinualRecognition.lr=0.02",
+    ],
+    "qa": ["ContinualVideoLanguage.language_model='tiny'", "ContinualVideoLanguage.frames=8"],
+}
+
+
+def need(available, what):
+    if not available:
+        (pytest.fail if os.environ.get("CE4L_TEST_ALL") else pytest.skip)(f"needs {what}")
+
+
+def shared(name):
+    need((SHARED / name).exists(), f"the real data in {SHARED / name}")
+    return SHARED / name
+
+
+def write_csv(path, rows, **options):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file, lineterminator="\n", **options).writerows(rows)
+
+
+def read_csv(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.reader(file))
+
+
+def edit(path, old, new):
+    text = path.read_text(encoding="utf-8")
+    assert old in text
+    path.write_text(text.replace(old, new, 1), encoding="utf-8")
+
+
+def write_own_data(root, tasks=("a", "b", "c")):
+    """Per task and view: two training videos and a test video, of 12 segments in the task's three classes."""
+    rng = np.random.default_rng(0)
+    (root / "features").mkdir(parents=True)
+    looks = rng.normal(size=(3 * len(tasks), WIDTH))
+    videos, segments = [["video", "task", "view", "split", "fps"]], [["video", "start", "end", "label"]]
+    pairs = [["better", "worse", "reference"]]
+    for number, task in enumerate(tasks):
+        names = []
+        for view, (take, split) in itertools.product(("ego", "exo"), enumerate(("train", "train", "test"))):
+            names.append(f"t{number}_{view}{take}")
+            videos.append([names[-1], task, view, split, 2])
+            labels = []
+            for step in range(12):
+                label, rows = 3 * number + (step + take) % 3, int(rng.integers(2, 5))
+                segments.append([names[-1], len(labels) / 2, (len(labels) + rows) / 2, f"step_{label}"])
+                labels += [label] * rows
+            features = looks[labels] + 0.3 * rng.normal(size=(len(labels), WIDTH))
+            np.save(root / "features" / f"{names[-1]}.npy", features.astype(np.float32))
+        pairs += [[*pair, names[3]] for pair in itertools.combinations(names, 2)]
+    for name, rows in (("videos", videos), ("segments", segments), ("pairs", pairs)):
+        write_csv(root / f"{name}.csv", rows)
+    return root
+
+
+def make(kind, benchmark, epochs=1, batch=None, **options):
+    model = benchmark.make_model()
+    return kind(
+        model=model,
+        optimizer=benchmark.make_optimizer(model),
+        criterion=benchmark.criterion,
+        train_mb_size=batch or min(benchmark.batch_size, 16),
+        train_epochs=epochs,
+        **{"eval_mb_size": 64, "evaluator": ce4l_evaluator(benchmark)} | options,
+    )
+
+
+def run_stream(strategy, benchmark, streams=("test_ego",)):
+    for stage in [benchmark.train_stream] if isinstance(strategy, JointTraining) else benchmark.train_stream:
+        strategy.train(stage)
+        for name in streams:
+            strategy.eval(benchmark.streams[name])
+    return strategy.evaluator.results()
+
+
+def weights(module):
+    return {name: value.clone() for name, value in module.state_dict().items()}
+
+
+def same(first, second):
+    return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)
+
+
+def run_arguments(scenario, method, data, out, *more, epochs=2):
+    binds = [*SHRINK.get(scenario, ()), *["HorizonPlugin.size=64"] * (method == "horizon")]
+    files = [f"--gin=gin/scenarios/{scenario}.gin", f"--gin=gin/methods/{method}.gin"]
+    options = [f"--data={data}", f"--out={out}", f"--epochs={epochs}", "--device=cpu"]
+    return ["run", *files, *(f"--bind={bind}" for bind in binds), *options, *more]
+
+
+def results(folder, name="results.json"):
+    return json.loads((folder / name).read_text(encoding="utf-8"))
+
+
+def logged(folder):
+    """How often each (tag, step) is in a run's TensorBoard files."""
+    events = (event for file in folder.glob("events.out.*") for event in EventFileLoader(str(file)).Load())
+    return Counter((value.tag, event.step) for event in events for value in event.summary.value)
+
+
+def skip_pictures(patch=setattr):
+    """Drawing takes longer than training on the test data."""
+    for name in ("heat_map", "residual_plot"):
+        patch(plugins.figures, name, lambda *arguments: 0.0)
+    patch(plugins.figures, "timelines", lambda *arguments: None)
+
+
+def run_until_killed(arguments, moment, count):
+    """In a process of its own: die by SIGKILL in the count-th training step, or half-way through that save."""
+    from ce4l_avalanche.experiment import checkpoint_file
+
+    skip_pictures()
+    owner, name = (Naive.__mro__[1], "backward") if moment == "step" else (checkpoint_file, "save_file")
+    original, calls = getattr(owner, name), itertools.count(1)
+
+    def deadly(*passed):
+        original(*passed)
+        if next(calls) == count:
+            if moment == "save":
+                os.truncate(passed[1], os.path.getsize(passed[1]) // 2)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    setattr(owner, name, deadly)
+    main(arguments)
