@@ -6,6 +6,7 @@ import signal
 from collections import Counter
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from avalanche.training import JointTraining, Naive
 from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
 
 from ce4l_avalanche import benchmarks, training
+from ce4l_avalanche.benchmarks.segmentation import SegmentationScorer
 from ce4l_avalanche.cli import main
 from ce4l_avalanche.evaluation import ce4l_evaluator, plugins
 
@@ -55,6 +57,7 @@ SHRINK = {
     ],
     "qa": ["ContinualVideoLanguage.language_model='tiny'", "ContinualVideoLanguage.frames=8"],
 }
+SHRINK["grounding"] = SHRINK["qa"]
 
 
 def need(available, what):
@@ -155,9 +158,8 @@ def logged(folder):
 
 def skip_pictures(patch=setattr):
     """Drawing takes longer than training on the test data."""
-    for name in ("heat_map", "residual_plot"):
-        patch(plugins.figures, name, lambda *arguments: 0.0)
-    patch(plugins.figures, "timelines", lambda *arguments: None)
+    patch(plugins, "figures", SimpleNamespace(heat_map=lambda *_: 0.0, residual_plot=lambda *_: 0.0))
+    patch(SegmentationScorer, "picture", lambda *_: None)
 
 
 def run_until_killed(arguments, moment, count):

@@ -24,7 +24,7 @@ from ce4l_avalanche.data.loading import samples_behind
 from ce4l_avalanche.evaluation import ce4l_metrics
 from ce4l_avalanche.models import AdaptedModel
 
-from helpers import METHODS, SCENARIOS, edit, make, run_stream, same, weights
+from helpers import METHODS, SCENARIOS, make, run_stream, same, weights
 
 STOCK = {
     "Cumulative": Cumulative,
@@ -130,12 +130,8 @@ def test_metrics_in_your_own_evaluator_keep_the_streams_apart(own):
         def forward(self, x):
             return torch.eye(9)[0].expand(len(x), 9) + 0 * self.bias
 
-    for _ in range(3):
-        edit(own / "segments.csv", "t0_exo2", "t0_ego0#")
     lines = (own / "segments.csv").read_text().splitlines()
-    (own / "segments.csv").write_text(
-        "\n".join(line for line in lines if "#" not in line and not ("exo2" in line and "step_0" in line))
-    )
+    (own / "segments.csv").write_text("\n".join(line for line in lines if not ("exo2" in line and "step_0" in line)))
     benchmark, model = SCENARIOS["recognition"](own, tasks=["a", "b", "c"]), Constant(1, 1)
     metrics = ce4l_metrics(benchmark)
     evaluator = EvaluationPlugin(metrics, loss_metrics(epoch=True), loggers=[InteractiveLogger()])

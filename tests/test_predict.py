@@ -34,8 +34,15 @@ def test_segments_match_the_runs_own_score_without_the_training_data(own, tmp_pa
 
 @pytest.mark.parametrize(
     ("scenario", "key", "answers"),
-    [("recognition", "top5", 2), ("anticipation_verb", "top5", 2), ("planning", "plan", 2), ("skill", "skill", 2)]
-    + [("skill_rn", "skill", 1), ("association", "match", 1), ("qa", "answer", 2)],
+    [
+        ("recognition", "top5", 2),
+        ("anticipation_verb", "top5", 2),
+        ("planning", "plan", 2),
+        ("skill", "skill", 2),
+        ("skill_rn", "skill", 1),
+        ("association", "match", 1),
+        ("qa", "answer", 2),
+    ],
 )
 def test_every_scenario_predicts_with_routing_weights(data, tmp_path, ce4l, scenario, key, answers):
     ce4l(*run_arguments(scenario, "vista", data, tmp_path, epochs=1))

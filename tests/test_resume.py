@@ -39,7 +39,7 @@ def assert_same_run(first, second):
 
 
 CASES = [("recognition", method) for method in METHODS] + [("segmentation", "derpp"), ("planning", "vista")]
-CASES += [("skill_rn", "l2p"), ("association", "lwf"), ("qa", "afd")]
+CASES += [("skill_rn", "l2p"), ("association", "lwf"), ("grounding", "afd")]
 
 
 @pytest.mark.parametrize(("scenario", "method"), CASES)

@@ -191,7 +191,9 @@ def test_real_video_with_real_weights(tmp_path, ce4l):
 
 
 def test_loader_workers_on_a_long_video(tmp_path):
-    benchmark = ContinualAssociation(footage(tmp_path, ["a", "b", "c"], seconds=60), encoder="small")
+    header, *rows = read_csv(footage(tmp_path, ["a", "b", "c"], seconds=60) / "videos.csv")
+    write_csv(tmp_path / "videos.csv", [[*header, "fps"], *([*row, 25] for row in rows)])
+    benchmark = ContinualAssociation(tmp_path, encoder="small")
     strategy = make(Naive, benchmark, batch=4, epochs=2)
     strategy.train(benchmark.train_stream[0], num_workers=2)
     assert strategy.clock.train_iterations == 4  # Nine clips: the short last batch is dropped.
