@@ -1,0 +1,78 @@
+"""The manual's examples."""
+
+import re
+import shlex
+import shutil
+
+import numpy as np
+import pytest
+
+from ce4l_avalanche import cli
+from ce4l_avalanche.data.simulate import demo_folder
+from ce4l_avalanche.experiment.config import load_settings
+
+from helpers import ROOT, results, run_arguments
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(language, pages=PAGES):
+    pattern = re.compile(rf"^```{language}\n(.*?)^```", re.MULTILINE | re.DOTALL)
+    return [(page.name, block) for page in pages for block in pattern.findall(page.read_text(encoding="utf-8"))]
+
+
+@pytest.fixture(autouse=True)
+def workspace(tmp_path, monkeypatch):
+    """The demo stands in for the real data."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/EgoExoLearn").symlink_to(demo_folder())
+
+
+@pytest.mark.parametrize(("page", "code"), blocks("python"), ids=lambda value: value[:15])
+def test_python_examples_run(page, code, ce4l):
+    if "load_run" in code:
+        ce4l("run", "--gin=gin/vista_seg.gin", "--epochs=1", "--bind=ContinualSegmentation.layers=1")
+        shutil.copy(next(demo_folder().glob("i3d*/*.pt")), "new_video.pt")
+    names = {}
+    exec(re.sub(r"train_epochs=\d+", "train_epochs=1", code), names)
+    assert "strategy" not in names or names["strategy"].clock.train_exp_counter >= 2
+
+
+def test_commands_parse_and_their_settings_load(ce4l):
+    lines = [line for _, block in blocks("sh") for line in block.splitlines() if line.startswith("ce4l ")]
+    assert len(lines) > 20
+    for words in (shlex.split(line, comments=True)[1:] for line in lines):
+        arguments = cli._parser().parse_args(words)
+        if words[0] == "run":
+            assert not load_settings(arguments.gin, arguments.bind).unused
+        elif words[0] == "grid" and not arguments.status:
+            assert "pending" in ce4l(*words, "--dry-run", "--data=data/EgoExoLearn", "--seeds=0")
+
+
+def test_gin_examples_run(data, tmp_path, ce4l, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "shrink.py").write_text(blocks("python", [ROOT / "docs/architecture.md"])[0][1])
+    methods = []
+    for page, text in blocks("gin"):
+        (tmp_path / "example.gin").write_text(text)
+        ce4l(*run_arguments("segmentation", "er", demo_folder(), tmp_path / page, "--gin=example.gin", epochs=1))
+        methods.append(results(tmp_path / page)["method"])
+    assert methods == ["shrink", "vista"]
+
+
+def test_the_example_tables(tmp_path, ce4l):
+    (tmp_path / "features").mkdir()
+    for name in ("videos.csv", "segments.csv"):
+        (tmp_path / name).write_text(blocks(f"csv {name}")[0][1])
+    for video in ("tea1", "tea2"):
+        np.save(tmp_path / "features" / f"{video}.npy", np.ones((45, 3)))
+    assert "segmentation: can run" in ce4l("check", tmp_path)
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+            linked = page.parent / target if target else page
+            headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.MULTILINE) if anchor else []
+            assert linked.exists() and (not anchor or anchor in [h.lower().replace(" ", "-") for h in headings]), target
