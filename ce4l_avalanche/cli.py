@@ -1,6 +1,7 @@
 """The `ce4l` command. Each command imports what it needs, so that --help does not wait for torch."""
 
 import argparse
+import io
 import json
 import sys
 import warnings
@@ -201,12 +202,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0 for success, 2 for a mistake in the input, and 1 for a run that failed."""
     arguments = _parser().parse_args(argv)
     warnings.filterwarnings("ignore", "no QP solver found")  # Avalanche's import, about a strategy we do not use.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return arguments.handler(arguments)
     except InputError as error:
         message, code = str(error), 2
     except FloatingPointError as error:
         message, code = str(error), 1
+    except (FileExistsError, NotADirectoryError, IsADirectoryError, PermissionError) as error:
+        message, code = f"{error.filename}: {error.strerror}. Give a folder that you can write to.", 2
     except OSError as error:
         message, code = f"{error}. Check the path and the free space; the last checkpoint, if any, is whole.", 1
     except KeyboardInterrupt:

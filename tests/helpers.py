@@ -105,7 +105,7 @@ def write_own_data(root, tasks=("a", "b", "c")):
                 labels += [label] * rows
             features = looks[labels] + 0.3 * rng.normal(size=(len(labels), WIDTH))
             np.save(root / "features" / f"{names[-1]}.npy", features.astype(np.float32))
-        pairs += [[*pair, names[3]] for pair in itertools.combinations(names, 2)]
+        pairs += [[*pair, names[3]] for clips in (names[:3], names[3:]) for pair in itertools.combinations(clips, 2)]
     for name, rows in (("videos", videos), ("segments", segments), ("pairs", pairs)):
         write_csv(root / f"{name}.csv", rows)
     return root

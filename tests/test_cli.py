@@ -199,3 +199,17 @@ def test_the_wheel_holds_every_file_and_finds_its_gin_files(tmp_path):
     assert "site/ce4l_avalanche/configs/methods/er.gin" in subprocess.check_output(
         command, cwd=tmp_path / "site", text=True
     )
+
+
+def test_a_run_says_what_it_changed_and_what_it_ignored(data, tmp_path, ce4l):
+    (tmp_path / "mine.gin").write_text("ERPlugin.memory_ratio = 0.5\nVISTAPlugin.router = 'oracle'")
+    printed = ce4l(*run_arguments("recognition", "vista", data, tmp_path / "run", f"--gin={tmp_path}/mine.gin"))
+    assert "mine.gin, line 1 has no effect" in printed and "VISTAPlugin.router=oracle" in printed
+    assert "Give a folder" in ce4l("simulate", tmp_path / "mine.gin", code=2)
+
+
+@pytest.mark.parametrize("name", ["vista_seg", "vista_skill", "vista_anticipation", "vista_planning"])
+def test_the_gin_files_and_the_library_have_the_same_defaults(name):
+    for method in (ROOT / "gin/methods").glob("*.gin"):
+        settings = load_settings([f"{name}.gin", method], data="anywhere")
+        assert all(v == settings.defaults()[k] for k, v in settings.flat().items() if not k.startswith("Run."))

@@ -5,7 +5,7 @@ import time
 
 from ce4l_avalanche.experiment.grid import Cell
 
-from helpers import SHRINK, need, results
+from helpers import SHRINK, edit, need, results
 
 SMALL = ["--scenarios=recognition", "--epochs=1", "--device=cpu", *(f"--bind={bind}" for bind in SHRINK["recognition"])]
 
@@ -25,14 +25,16 @@ def test_a_sweep_multiplies_only_the_runs_that_use_it(tmp_path, ce4l):
     assert "rank is 0" in ce4l(*grid, "--sweep=VISTAPlugin.rank=[1, 0]", code=2)
 
 
-def test_one_failure_does_not_stop_the_rest_and_finished_runs_are_skipped(data, tmp_path, ce4l, monkeypatch):
-    grid = ["grid", *SMALL, "--methods=finetune", f"--data={data}", f"--out={tmp_path}", "--jobs=2"]
+def test_one_failure_does_not_stop_the_rest_and_finished_runs_are_skipped(own, tmp_path, ce4l, monkeypatch):
+    grid = ["grid", *SMALL, "--methods=finetune", f"--data={own}", f"--out={tmp_path}", "--jobs=2"]
     assert "2 runs: 1 failed, 1 finished" in ce4l(*grid, "--views", "top", "ego", code=1)
     assert "has no view 'top'" in ce4l("grid", "--status", f"--out={tmp_path}")
     assert results(tmp_path / "recognition/finetune/ego/seed0")["views"] == "ego"
     monkeypatch.setattr(Cell, "__call__", None)
     assert "1 runs: 1 finished" in ce4l(*grid, "--views=ego")
-    assert "1 runs: 1 interrupted" in ce4l(*grid, "--views=ego", "--epochs=9", "--status")
+    assert "1 runs: 1 different" in ce4l(*grid, "--views=ego", "--epochs=9", "--status")
+    edit(own / "segments.csv", "step_0", "step_1")
+    assert "1 runs: 1 different" in ce4l(*grid, "--views=ego", "--status")
 
 
 def test_a_time_out_requeues_the_same_run(tmp_path):

@@ -166,3 +166,8 @@ def test_cross_view_by_hand(metric, gap):
     expected = {"within_view": 70, "unseen_view": 30, "gap": gap, "unseen_forgetting": 5}
     assert cross_view_summary(scores, ["ego"]) == {"test": {metric: expected}}
     assert cross_view_summary(scores, ["ego", "exo"])["test"][metric]["gap"] is None
+
+
+def test_a_stage_that_was_not_scored_gives_no_forgetting():
+    summary = continual_summary([[None] * 3, *MATRIX[1:]], BEFORE)
+    assert summary == {"final": 70, "forgetting": None, "forward_transfer": None, "future": None}

@@ -14,6 +14,7 @@ from ce4l_avalanche.data import store, tables
 from ce4l_avalanche.data.detect import open_layout
 from ce4l_avalanche.data.layout import context_span
 from ce4l_avalanche.data.records import FeatureFile, Video
+from ce4l_avalanche.data.simulate import demo_folder
 
 from helpers import SCENARIOS, WIDTH, edit, read_csv, run_arguments, write_csv
 
@@ -113,6 +114,7 @@ OWN_DAMAGE = {
     "clock": (replacing("segments.csv", "0.0,", "00:00:01,"), "line 2: start is '00:00:01'"),
     "backwards": (replacing("segments.csv", "0.0,", "99.0,"), "line 2: runs from 99.0"),
     "quote": (replacing("segments.csv", "step_1", '"step_1'), "line 3: a quote is never closed"),
+    "full stop": (replacing("segments.csv", "step_1", "step_1."), "differs from 'step_1.' only in case or form"),
     "no rate": (replacing("videos.csv", "fps", "notes"), "Fill in an fps column"),
     "encoding": (lambda root: (root / "segments.csv").write_text("é", encoding="utf-16"), "not UTF-8"),
 }
@@ -149,6 +151,7 @@ def test_gaps_become_background_and_overlaps_are_refused(own):
     header, first, *rest = read_csv(own / "segments.csv")
     write_csv(own / "segments.csv", [header, *rest])
     records = open_layout(own).timelines()
+    assert "count as background" in records.notes[0]
     gap = int(2 * float(first[2]))
     assert [records.classes[i] for i in records.items[0].labels[: gap + 1]] == ["background"] * gap + ["step_1"]
     write_csv(own / "segments.csv", [header, [first[0], 0, 9, "step_0"], *rest])
@@ -219,6 +222,7 @@ MSTCN_DAMAGE = {
     "leak": (replacing("splits/test.split1.bundle", "t0_ego2", "t0_ego0"), "line 1: video 't0_ego0' is in both train"),
     "no training": (replacing("videos.csv", "t0_ego2,a", "t0_ego2,d"), "task 'd' has no training video"),
     "transposed": (feature(np.transpose), "t1_ego0.npy: features look transposed. Save them as [channels, time]"),
+    "empty list": (lambda root: (root / "splits/test.split1.bundle").write_text(""), "bundle: is empty"),
     "two splits": (lambda root: (root / "splits/train.split2.bundle").write_text(""), "holds the splits 1, 2"),
 }
 
@@ -227,7 +231,8 @@ MSTCN_DAMAGE = {
 def test_damage_in_the_mstcn_layout(mstcn, tmp_path, ce4l, name):
     damage, message = MSTCN_DAMAGE[name]
     damage(mstcn)
-    assert message in ce4l(*run_arguments("segmentation", "vista", mstcn, tmp_path / "run"), code=2)
+    for scenario in ("segmentation", "recognition"):
+        assert message in ce4l(*run_arguments(scenario, "vista", mstcn, tmp_path / "run"), code=2)
 
 
 def test_a_small_difference_in_length_is_cut_and_said_once(mstcn, tmp_path, ce4l):
@@ -252,3 +257,33 @@ def test_the_cache_reads_each_file_once_and_follows_its_source(own, monkeypatch,
     assert torch.equal(second.train_stream[0].dataset[0][0], -before)
     assert torch.equal(first.train_stream[0].dataset[0][0], before) and first._fingerprint != second._fingerprint
     assert len(list((tmp_path / "cache").rglob("*.f32"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("row", "message"), [("t0_ego1,t0_ego0", "repeats the clips of"), ("t0_ego0,t0_exo0", "one task and view")]
+)
+def test_ambiguous_pairs_are_refused(own, row, message):
+    edit(own / "pairs.csv", "reference\n", f"reference\n{row}\n")
+    with pytest.raises(InputError, match=message):
+        SCENARIOS["skill"](own)
+
+
+def test_other_references_are_other_data(own):
+    before = SCENARIOS["skill_rn"](own)._fingerprint
+    edit(own / "pairs.csv", "t0_ego1,t0_exo0", "t0_ego1,t0_exo1")
+    assert SCENARIOS["skill_rn"](own)._fingerprint != before
+
+
+@pytest.mark.parametrize("scenario", ["recognition", "anticipation", "planning", "association", "qa"])
+def test_a_video_without_segments_is_counted(own, scenario):
+    write_csv(own / "segments.csv", [row for row in read_csv(own / "segments.csv") if row[0] != "t1_exo2"])
+    notes = SCENARIOS[scenario](own).notes
+    assert "1 videos have no segment and are left out" in notes
+    assert "test_exo has no sample of b, so its means cover the other tasks" in notes
+
+
+def test_egoexolearn_features_at_the_other_rate_are_refused(tmp_path):
+    for path in (demo_folder() / "i3d_rgb_features").glob("*.pt"):
+        shutil.copy(path, tmp_path)
+    with pytest.raises(InputError, match="Use the features at the scenario's frame rate"):
+        SCENARIOS["planning"](demo_folder(), features=tmp_path)

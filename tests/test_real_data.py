@@ -10,6 +10,7 @@ from pytest import approx
 from ce4l_avalanche import InputError, benchmarks
 from ce4l_avalanche.data import egoexolearn
 from ce4l_avalanche.data.detect import open_layout
+from ce4l_avalanche.data.records import Span
 from ce4l_avalanche.data.simulate import simulate
 from ce4l_avalanche.errors import raise_problems
 from ce4l_avalanche.evaluation.continual import mean
@@ -71,7 +72,7 @@ def test_anticipation_and_planning(tmp_path):
 
 
 def test_counts_by_task_before_early_windows_are_dropped(monkeypatch):
-    monkeypatch.setattr(egoexolearn, "context_span", lambda *arguments: "kept")
+    monkeypatch.setattr(egoexolearn, "context_span", lambda video, *_: Span(video.features))
     layout = open_layout(shared("egoexolearn"))
 
     def by_task(records, view):

@@ -24,7 +24,7 @@ def template(tmp_path_factory):
 
 
 def store(root, template, method="vista", seed=0, final=50.0, views="ego+exo", change=lambda run: None):
-    run = copy.deepcopy(template) | {"method": method, "seed": seed, "views": views}
+    run = copy.deepcopy(template) | {"method": method, "seed": seed, "views": views, "changed": {}}
     run["scores"]["test_ego"]["top1"]["final"] = final
     change(run)
     folder = root / str(len(list(root.iterdir())))
@@ -107,3 +107,20 @@ def test_names_stay_text_in_every_format(tmp_path, template, ce4l):
     need(shutil.which("pdflatex"), "pdflatex")
     latex = subprocess.run(["pdflatex", "-halt-on-error", "report.tex"], cwd=out, capture_output=True, input=b"")
     assert latex.returncode == 0, latex.stdout[-1500:]
+
+
+def test_an_oracle_run_is_named_and_never_the_best(tmp_path, template, table):
+    def oracle(run):
+        run["changed"] = {"VISTAPlugin.router": "oracle"}
+        run["settings"] |= run["changed"]
+
+    store(tmp_path, template, final=99, change=oracle)
+    store(tmp_path, template, "er", final=2)
+    store(tmp_path, template, "lwf", final=1)
+    cells = table()
+    assert cells.best.to_dict() == {
+        "er": True,
+        "lwf": False,
+        "vista (VISTAPlugin.router=oracle)": False,
+        "label only": False,
+    }

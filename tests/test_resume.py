@@ -131,6 +131,9 @@ def test_the_plugin_in_your_own_loop(data, tmp_path):
             strategy.train(experience)
         found.append(weights(strategy.model))
     assert done == 1 and same(found[0], found[2])
+    other = SCENARIOS["planning"](data, seed=1)
+    with pytest.raises(InputError, match=r"seed: was 0, now 1\n(.*\n)*  VISTAPlugin.rank: was 32, now 4"):
+        CheckpointPlugin(tmp_path / "whole").restore(make(VISTA, other, epochs=2, rank=4), other.train_stream)
     with pytest.raises(InputError, match="ReplayPlugin has no state_dict"):
         CheckpointPlugin(tmp_path / "x").restore(
             make(Naive, benchmark, plugins=[ReplayPlugin()]), benchmark.train_stream
@@ -151,5 +154,6 @@ def test_runs_stored_in_format_1_still_open(data, tmp_path, ce4l, method):
     assert f"{stored['scores']['test_ego']['top1']['final']:.2f}" in (tmp_path / "report/report.md").read_text("utf-8")
     (folder / "results.json").unlink()
     assert main(["run", f"--gin={folder}/config.gin", f"--data={data}", f"--out={folder}"]) == 0
+    assert results(folder)["cost"]["trainable_parameters"] == stored["cost"]["trainable_parameters"]
     for stream, scores in stored["scores"].items():
         assert results(folder)["scores"][stream]["top1"]["matrix"] == scores["top1"]["matrix"]

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torchvision.transforms import v2
 
 from ..data.egoexolearn import EgoExoLearn
+from ..data.encoders import weights_digest
 from ..data.layout import Layout
 from ..data.loading import Samples
 from ..data.records import Item, Question, Records, Segment
@@ -167,7 +168,8 @@ class ContinualAssociation(Benchmark):
         self.model = {"kind": "DualEncoder", "encoder": self._encoder}
         if self._encoder == "features":
             self.model["width"] = samples.values.shape[2]
-        return samples, samples.checksum
+        weights = weights_digest(Path(self._checkpoint).expanduser() if self._checkpoint else None) or ""
+        return samples, zlib.crc32(weights.encode(), samples.checksum)
 
     def _loss(self, output: Embeddings | Tensor, y: Tensor) -> Tensor:
         return association_loss(output, y)

@@ -83,6 +83,9 @@ class Benchmark(CLScenario):
         plan = plan_streams(records, layout.root, views, tasks, seed)
         self.seed, self.tasks, self.views, self.classes = seed, plan.tasks, plan.views, records.classes
         self.notes, self.simulated = records.notes, layout.is_simulated(plan.items)
+        for name, found in plan.streams.items():
+            if empty := [task for task, rows in found.items() if not rows]:
+                self.notes.append(f"{name} has no sample of {', '.join(empty)}, so its means cover the other tasks")
         self._items: list[Any] = plan.items
         self._samples, checksum = self._load(plan)
         self._rows = plan.streams

@@ -64,6 +64,10 @@ class Criterion(SupervisedPlugin):
                 group["fused"] = True if strategy.device.type == "cpu" or self.acceleration.fused else None
                 if group["protocol"].get("restart"):
                     strategy.optimizer.state.clear()
+                for parameter in group["params"] if group["fused"] else ():
+                    # A restored step count is on the CPU, and a fused step wants it beside the parameter.
+                    if "step" in (state := strategy.optimizer.state.get(parameter, {})):
+                        state["step"] = state["step"].to(parameter.device)
         loader = strategy.dataloader
         single = isinstance(loader, MultiDatasetDataLoader) and len(loader.datasets) == 1
         if self.drop_last and single and (full := len(loader.datasets[0]) // loader.batch_sizes[0]):

@@ -2,6 +2,7 @@
 
 import random
 import string
+import zlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -61,7 +62,8 @@ class QuerySamples(Samples):
             ]
         )
         stored, places = store_spans((query.clip for query in queries), frames, "average")
-        self.values, self.checksum, self.verbs = stored.values, stored.checksum, verbs
+        narrations = repr({query.clip.file: query.narrations for query in queries})
+        self.values, self.checksum, self.verbs = stored.values, zlib.crc32(narrations.encode(), stored.checksum), verbs
         self.places = [places[query.clip] for query in queries]
         lengths = (stored.lengths[query.clip.file] for query in queries)
         self.bounds = [(q.clip.start, min(q.clip.stop or rows, rows)) for q, rows in zip(queries, lengths, strict=True)]

@@ -1,5 +1,6 @@
 """Continual skill assessment."""
 
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, Unpack
@@ -38,7 +39,8 @@ class PairSamples(Samples):
         pools = {id(pair.references): pair.references for pair in pairs if referenced}
         spans = [span for pair in pairs for span in pair.spans()] + [span for pool in pools.values() for span in pool]
         stored, places = store_spans(spans, CLIP_STEPS, "average")
-        self.values, self.checksum = stored.values, stored.checksum
+        firsts = [places[pair.references[0]] for pair in pairs if referenced]
+        self.values, self.checksum = stored.values, zlib.crc32(repr(firsts).encode(), stored.checksum)
         rng = np.random.default_rng(seed)
         self.better = torch.from_numpy(rng.integers(2, size=len(pairs)))
         members = []

@@ -69,6 +69,8 @@ class EgoExoLearn(Layout):
             for entry in read_json(path):
                 name = safe_id(entry["video_uid"], str(path))
                 file = find_features(self.extracted_folder, name, (".pt", ".npy"))
+                if (entry.get("scene"), entry["view"]) != ("lab", "exo"):  # Their stated lengths are wrong.
+                    file = replace(file, expected_rows=round(entry["num_frames"] / entry["fps"] * CLIP_RATE))
                 mp4 = (self.root if (self.root / f"{name}.mp4").exists() else footage) / f"{name}.mp4"
                 video = Video(entry["task"], entry["view"], "train", name, file, CLIP_RATE, entry["fps"], mp4)
                 meta[name] = video, int(entry["num_frames"])
@@ -156,6 +158,9 @@ class EgoExoLearn(Layout):
                 else:
                     unlabelled += 1
         records = replace(windows(candidates, classes), official=True)
+        trained = {window.span.file for window in records.items if window.split == "train"}
+        shared = {window.span.file for window in records.items if window.split != "train"} & trained
+        records.note(len(shared), "videos give both training and held-out windows, since the splits are by clip")
         records.note(unlabelled, f"rows have no {target} and were dropped")
         return records
 
@@ -198,7 +203,7 @@ class EgoExoLearn(Layout):
                     task, group = SKILL_ACTIONS[actions[0]]
                     better, worse = (Span(FeatureFile(ego / f"{clip}.npz"), where=where) for clip in clips)
                     items.append(Pair(task, "ego", split, better, worse, references[group]))
-        return Records(items, official=True)
+        return replace(self.checked_pairs(items), official=True)
 
     def _question(self, entry: dict[str, Any], split: str, where: str) -> Question:
         def clip(fields: dict[str, Any]) -> Segment:

@@ -100,9 +100,14 @@ def _transposed(file: FeatureFile) -> str:
 def span_problems(spans: Iterable[Span], shapes: Shapes) -> list[str]:
     problems = []
     for span in spans:
-        if span.file in shapes and span.stop is not None:
-            rows = shapes[span.file][0]
-            if span.start >= rows or span.stop > rows + span.slack:
+        if span.file in shapes:
+            rows, expected = shapes[span.file][0], span.file.expected_rows
+            if expected and abs(rows - expected) > 10 + expected / 6:
+                problems.append(
+                    f"{span.file.path}: has {rows} rows, but its video should give about {expected}. "
+                    "Use the features at the scenario's frame rate."
+                )
+            elif span.stop is not None and (span.start >= rows or span.stop > rows + span.slack):
                 problems.append(
                     f"{span.where}: needs rows {span.start} to {span.stop - 1}, past the end of {span.file.path} "
                     f"({rows} rows). Correct the times or the frame rate, or check that the file is not transposed."

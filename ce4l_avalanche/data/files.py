@@ -25,7 +25,9 @@ def read_text(path: Path) -> str:
 
 def read_lines(path: Path) -> list[tuple[str, str]]:
     """(place, stripped text) for each line that is not blank."""
-    lines = enumerate(read_text(path).split("\n"), 1)
+    if not (text := read_text(path)).strip():
+        raise InputError(f"{path}: is empty. Restore the file.")
+    lines = enumerate(text.split("\n"), 1)
     return [(f"{path}, line {number}", line.strip()) for number, line in lines if line.strip()]
 
 

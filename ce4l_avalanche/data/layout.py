@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError, UnavailableError
-from .features import length_slack
+from .features import length_problems, length_slack, survey
 from .files import read_versioned
 from .questions import build_questions, narrations_by_video, template_queries
 from .records import Item, Pair, Query, Records, Segment, Span, Timeline, Video, Window
@@ -39,10 +39,12 @@ def clip_span(video: Video, start: float, stop: float, where: str) -> Span:
     return Span(video.features, first, last, slack=length_slack(last), where=where)
 
 
-def windows(candidates: Iterable[tuple[Item, Span | None, Sequence[int]]], classes: list[str]) -> Records[Window]:
+def windows(
+    candidates: Iterable[tuple[Item, Span | None, Sequence[int]]], classes: list[str], notes: Sequence[str] = ()
+) -> Records[Window]:
     candidates = list(candidates)
     kept = [Window(*item.place, span, tuple(labels)) for item, span, labels in candidates if span is not None]
-    records = Records(kept, classes)
+    records = Records(kept, classes, notes=list(notes))
     records.note(len(candidates) - len(kept), "windows begin before their video and were dropped")
     return records
 
@@ -95,6 +97,7 @@ class Layout:
     def segments(self) -> Records[Segment]:
         """Each run of one label, background aside."""
         timelines = self.timelines()
+        self.problems += length_problems(timelines.items, survey(t.video.features for t in timelines.items)[0])
         background = self.background(timelines.classes)
         items = []
         for timeline in timelines.items:
@@ -118,7 +121,7 @@ class Layout:
         for segment in segments.items:
             end = (segment.seconds[0] if segment.seconds else 0) - ANTICIPATION_GAP_SECONDS
             candidates.append((segment, context_span(segment.video, end, segment.span.where), [segment.label]))
-        records = windows(candidates, segments.classes)
+        records = windows(candidates, segments.classes, segments.notes)
         records.notes.append(f"this data has one kind of label, which stands in for the {target}")
         return records
 
@@ -133,17 +136,30 @@ class Layout:
                 candidates.append((step, context_span(video, end, step.span.where), plan))
         if not candidates:
             raise UnavailableError(f"{self.root}: planning needs videos with more than {PLAN_STEPS} segments.")
-        records = windows(candidates, segments.classes)
+        records = windows(candidates, segments.classes, segments.notes)
         records.note(len(segments.items) - len(candidates), f"segments have fewer than {PLAN_STEPS} steps after them")
         return records
 
     def pairs(self) -> Records[Pair]:
         raise UnavailableError(f"{self.root}: skill assessment needs pairs.csv in the own-data layout. Add one.")
 
+    def checked_pairs(self, pairs: list[Pair]) -> Records[Pair]:
+        first: dict[frozenset[Span], Pair] = {}
+        for pair in pairs:
+            if (earlier := first.setdefault(frozenset(pair.spans()), pair)) is not pair:
+                self.problems.append(f"{pair.better.where}: repeats the clips of {earlier.better.where}. Keep one.")
+        trained = {span for pair in pairs if pair.split == "train" for span in pair.spans()}
+        records = Records(pairs)
+        mixed = sum(pair.split != "train" and not trained.isdisjoint(pair.spans()) for pair in pairs)
+        records.note(mixed, "held-out pairs hold a training clip; the unseen_* streams have the others")
+        return records
+
     def association(self) -> Records[Item]:
         """Training segments, and questions for the other splits."""
         segments = self.segments()
-        records: Records[Item] = Records([s for s in segments.items if s.split == "train"], segments.classes)
+        records: Records[Item] = Records(
+            [s for s in segments.items if s.split == "train"], segments.classes, notes=segments.notes
+        )
         build_questions(records, [s for s in segments.items if s.split != "train"], self.root)
         return records
 
@@ -151,4 +167,4 @@ class Layout:
         segments = self.segments()
         by_video = self.segments_by_video(segments)
         items = template_queries(form, by_video, narrations_by_video(by_video), segments.classes)
-        return Records(items, segments.classes, segments.tasks, ["the questions are made by template from the labels"])
+        return Records(items, segments.classes, segments.tasks, [*segments.notes, "the questions are made by template"])

@@ -1,6 +1,7 @@
 """Your own data: videos.csv, segments.csv, and optionally pairs.csv and queries.csv."""
 
 import itertools
+import unicodedata
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
@@ -84,7 +85,8 @@ class OwnData(Layout):
         return sorted(self._videos.values(), key=lambda video: video.name)
 
     def _video(self, row: Row, column: str = "video") -> Video:
-        name = row.text(column)
+        spellings = (unicodedata.normalize(form, row.text(column)) for form in ("NFC", "NFD"))
+        name = next((spelling for spelling in spellings if spelling in self._videos), row.text(column))
         if name not in self._videos:
             if name in self._refused:
                 raise InputError(f"video {name!r}: its row in videos.csv must be corrected first.")
@@ -158,7 +160,10 @@ class OwnData(Layout):
                     labels[segment.span.start : segment.span.stop] = segment.label
                 painted.append(Timeline(*video.place, video, labels, str(self.root / "segments.csv")))
         classes = segments.classes
-        if any((timeline.labels < 0).any() for timeline in painted):
+        if gaps := sum(int((timeline.labels < 0).sum()) for timeline in painted):
+            share = gaps / sum(len(timeline.labels) for timeline in painted)
+            hint = "; if that is a surprise, check the fps column" * (share > 0.5)
+            segments.notes.append(f"{share:.1%} of the rows lie outside every segment and count as background{hint}")
             background = self.background(classes)
             if background is None:
                 classes = ["background", *classes]
@@ -175,15 +180,15 @@ class OwnData(Layout):
         for row in self._table("pairs.csv", ["better", "worse"]):
             with self.collecting():
                 better, worse = self._video(row, "better"), self._video(row, "worse")
-                if better == worse or better.task != worse.task:
-                    raise InputError(f"{row.where}: a pair needs two different videos of one task. Correct the row.")
+                if better == worse or (better.task, better.view) != (worse.task, worse.view):
+                    raise InputError(f"{row.where}: a pair needs two videos of one task and view. Correct the row.")
                 split = max(better.split, worse.split, key=SPLITS.index)
                 reference = self._video(row, "reference") if row.get("reference") else None
                 if reference and split == "train" != reference.split:
                     raise InputError(f"{row.where}: a training pair has a {reference.split} reference. Choose another.")
                 clips = Span(better.features, where=row.where), Span(worse.features, where=row.where)
                 items.append(Pair(better.task, better.view, split, *clips, reference.spans() if reference else ()))
-        return Records(items)
+        return self.checked_pairs(items)
 
     def queries(self, form: str) -> Records[Query]:
         if not (self.root / "queries.csv").exists():

@@ -14,6 +14,8 @@ SPLITS = ("train", "val", "test")
 class FeatureFile:
     path: Path
     channels_first: bool = False
+    expected_rows: int | None = field(default=None, compare=False)
+    """Roughly, where the data set states the video's length."""
 
     def __repr__(self) -> str:
         return self.path.stem

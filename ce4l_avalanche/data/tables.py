@@ -45,9 +45,12 @@ class Row:
     def name(self, column: str) -> str:
         """A category, such as a task or a label. Two spellings that differ only in case are ambiguous."""
         value = " ".join(unicodedata.normalize("NFC", self.text(column)).split())
-        first = self.conventions.spellings.setdefault((column, value.casefold()), value)
+        key = unicodedata.normalize("NFKC", value).casefold().rstrip(".")
+        first = self.conventions.spellings.setdefault((column, key), value)
         if first != value:
-            raise InputError(f"{self.where}: {column} {value!r} differs from {first!r} only in case. Use one spelling.")
+            raise InputError(
+                f"{self.where}: {column} {value!r} differs from {first!r} only in case or form. Use one spelling."
+            )
         return value
 
     def number(self, column: str) -> float:

@@ -29,12 +29,15 @@ def continual_summary(
     sign, last = -1 if lower_is_better else 1, len(matrix) - 1
     history = [[row[j] for row in matrix[j:last]] for j in range(last)]
     best = [max((s for s in scores if s is not None), key=lambda s: sign * s, default=None) for scores in history]
-    return {
+    summary = {
         "final": mean(matrix[last][: last + 1]),
         "forgetting": mean(_gain(best[j], matrix[last][j], sign) for j in range(last)),
         "forward_transfer": mean(_gain(matrix[t][t + 1], before[t + 1], sign) for t in range(last)) if before else None,
         "future": mean(mean(row[t + 1 :]) for t, row in enumerate(matrix)),
     }
+    if any(mean(row) is None for row in matrix):  # A stage that was not scored may have held any task's best.
+        return dict.fromkeys(summary) | {"final": summary["final"]}
+    return summary
 
 
 def cross_view_summary(scores: Mapping[str, Any], trained: Sequence[str]) -> dict[str, Any]:

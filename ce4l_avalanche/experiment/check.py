@@ -124,6 +124,8 @@ def check(data: Path, features: Path | None = None, split: str | None = None) ->
         inspection.scenario(name)
     problems = list(dict.fromkeys(inspection.problems))
     summary = (
-        f"\n{len(problems):,} problems:" if problems else "\nNo damaged or mismatched file, and no train/test overlap."
+        f"\n{len(problems):,} problems:"
+        if problems
+        else "\nNo damaged or mismatched file, and no train/test overlap but what the notes say."
     )
     return "\n".join([*inspection.lines, summary, *problems]), bool(problems)

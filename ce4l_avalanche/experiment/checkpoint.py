@@ -18,6 +18,7 @@ from ..errors import InputError
 from ..models.base import AdaptedModel, Slot
 from ..training.base import load_optimizer_state, optimizer_state
 from .checkpoint_file import read_checkpoint, write_checkpoint
+from .folder import differing
 
 
 def _slot_spec(model: nn.Module) -> dict[str, Any] | None:
@@ -57,8 +58,12 @@ class CheckpointPlugin(SupervisedPlugin):
 
     Call `restore` before training, and go on from the task that it returns::
 
-        for experience in benchmark.train_stream[checkpoint.restore(strategy, benchmark.train_stream) :]:
+        done = checkpoint.restore(strategy, benchmark.train_stream)
+        if not checkpoint.mid_task:  # A task is saved before it is scored, so the scoring is repeated.
+            strategy.eval(benchmark.test_ego_stream)
+        for experience in benchmark.train_stream[done:]:
             strategy.train(experience)
+            strategy.eval(benchmark.test_ego_stream)
 
     The strategy must be `Naive`, `JointTraining` or one of ours. Its other plugins need `state_dict()` and
     `load_state_dict(state, strategy, stream)`.
@@ -88,11 +93,22 @@ class CheckpointPlugin(SupervisedPlugin):
     def _metrics(strategy: Any) -> list[Any]:
         return [metric for metric in strategy.evaluator.metrics if hasattr(metric, "state_dict")]
 
+    def _identify(self, strategy: Any, stream: Sequence[Any]) -> dict[str, Any]:
+        """What must be the same for a checkpoint to belong to this run."""
+        benchmark = getattr(stream, "benchmark", None)
+        identity = {name: getattr(benchmark, name, None) for name in ("_fingerprint", "tasks", "views", "seed")}
+        identity |= {name: getattr(strategy, name) for name in ("train_epochs", "train_mb_size")}
+        identity |= {"samples": [len(e.dataset) for e in stream], "lr": strategy.optimizer.defaults.get("lr")}
+        for plugin in self._plugins(strategy):
+            identity |= {f"{type(plugin).__name__}.{k}": v for k, v in getattr(plugin, "settings", {}).items()}
+        return identity
+
     def _save(self, strategy: Any, mid_task: bool) -> None:
         weights = strategy.model.state_dict()
         if not all(tensor.isfinite().all() for tensor in weights.values()):
             raise FloatingPointError("The weights have turned NaN. Lower the learning rate.")
         state = {
+            "identity": self._identity,
             "mid_task": mid_task,
             "clock": vars(strategy.clock),
             "slot": _slot_spec(strategy.model),
@@ -125,13 +141,15 @@ class CheckpointPlugin(SupervisedPlugin):
 
     def restore(self, strategy: Any, stream: Sequence[Any]) -> int:
         """Attach to the strategy and load the checkpoint, if there is one. Returns how many tasks are done."""
-        self._plugins(strategy)
+        self._identity = self._identify(strategy, stream)
         # First in line: it must save and load before any other plugin starts an epoch.
         strategy.plugins[:] = [self, *(plugin for plugin in strategy.plugins if plugin is not self)]
         self._stream = stream
         if not self.path.exists():
             return 0
         state = read_checkpoint(self.path)
+        if changes := differing(state["identity"], self._identity):
+            raise InputError("\n".join([f"{self.path}: belongs to a different run.", *changes, "Use another path."]))
         self._load(strategy, state)
         strategy.optimized_param_id = {}  # While this is None, Avalanche clears the optimiser's state.
         self.mid_task = state["mid_task"]

@@ -53,10 +53,10 @@ def _built_in() -> dict[str, type]:
     return {cls.__name__: cls for cls in (Run, Naive, JointTraining, *plugins, *scenarios)}
 
 
-def parameters(cls: type) -> dict[str, inspect.Parameter]:
+def parameters(cls: Any) -> dict[str, inspect.Parameter]:
     """What gin may set. A scenario's data and stream options come from `Run`."""
-    found = {} if issubclass(cls, Naive | JointTraining) else inspect.signature(cls, eval_str=True).parameters
-    fixed = ("data",) if issubclass(cls, Benchmark) else ()
+    found = {} if issubclass(cls, Naive | JointTraining) else inspect.signature(cls.__init__, eval_str=True).parameters
+    fixed = ("self", "data") if issubclass(cls, Benchmark) else ("self",)
     return {n: p for n, p in found.items() if p.kind in (p.KEYWORD_ONLY, p.POSITIONAL_OR_KEYWORD) and n not in fixed}
 
 
@@ -92,6 +92,8 @@ class Settings:
     """For the scenario, each plugin and `Acceleration`, with the defaults filled in."""
     unused: list[Binding]
     """Bindings from the command line for something that this run does not use."""
+    ignored: list[Binding]
+    """The same from the user's gin files, which may well serve several methods."""
 
     def _all(self) -> dict[type, dict[str, Any]]:
         return {Run: vars(self.run), **self.arguments}
@@ -194,8 +196,8 @@ def load_settings(files: Sequence[str | Path], binds: Sequence[str] = (), **flag
         cls: {n: p.default for n, p in parameters(cls).items() if p.default is not p.empty} | values(cls, *scopes)
         for cls in (run.scenario, *run.plugins, benchmarks.Acceleration)
     }
-    unused = [binding for binding, owner, _ in checked if binding in given and owner not in (Run, *arguments)]
-    return Settings(run, arguments, unused)
+    aside = [binding for binding, owner, _ in checked if not binding.bundled and owner not in (Run, *arguments)]
+    return Settings(run, arguments, [b for b in aside if b in given], [b for b in aside if b not in given])
 
 
 def refuse_unused(bindings: Sequence[Binding]) -> None:

@@ -14,6 +14,11 @@ FORMAT = 1
 """Of run.json and results.json."""
 
 
+def differing(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    names = (name for name in now if name in then and then[name] != now[name])
+    return [f"  {name.strip('_')}: was {then[name]!r}, now {now[name]!r}" for name in names]
+
+
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
@@ -59,9 +64,7 @@ class RunFolder:
         stored = self.read_description()
         then = {**defaults, **stored["settings"], "the data's fingerprint": stored["data"]["fingerprint"]}
         now = {**description["settings"], "the data's fingerprint": description["data"]["fingerprint"]}
-        changes = [
-            f"  {name}: was {then.get(name)!r}, now {now[name]!r}" for name in now if then.get(name) != now[name]
-        ]
+        changes = differing(then, now)
         if changes and (self.checkpoint.exists() or self.results.exists()):
             raise InputError("\n".join([f"{self.path}: holds a different run.", *changes, "Choose another --out."]))
 

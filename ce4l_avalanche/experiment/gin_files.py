@@ -35,6 +35,7 @@ class Binding:
     parameter: str
     value: Any
     where: str
+    bundled: bool = False
 
 
 class _Delegate(config_parser.ParserDelegate):
@@ -78,7 +79,8 @@ def parse_text(text: str, source: str, beside: Path = Path(), parents: tuple[Pat
             except ImportError as error:
                 raise InputError(f"{where}: {error}. Install it, or add its folder to PYTHONPATH.") from None
         elif isinstance(statement, config_parser.BindingStatement):
-            yield Binding(statement.scope, statement.selector, statement.arg_name, statement.value, where)
+            bundled = bool(parents) and parents[-1].is_relative_to(BUNDLED.resolve())
+            yield Binding(statement.scope, statement.selector, statement.arg_name, statement.value, where, bundled)
 
 
 def parse_file(path: Path, parents: tuple[Path, ...] = ()) -> Iterator[Binding]:

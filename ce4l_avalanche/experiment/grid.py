@@ -21,9 +21,10 @@ import torch
 from ..data.detect import open_layout
 from ..data.files import read_text, read_versioned, write_json, write_text
 from ..errors import InputError, require_range
-from .config import load_settings, refuse_unused
+from .config import Settings, load_settings, refuse_unused
 from .folder import RunFolder
 from .gin_files import Binding, find_gin
+from .run import make_benchmark
 
 FORMAT = 1
 MAX_RUNS = 10_000
@@ -39,19 +40,19 @@ class Cell:
 
     out: Path
     arguments: list[str]
-    config: str = ""
+    stale: bool = False
+    """The folder holds a finished run of other settings or data. The run itself decides whether that matters."""
 
     def status(self) -> str:
         folder = RunFolder(self.out)
-        # With other settings in the folder, the run itself decides whether they matter.
-        if folder.results.exists() and (
-            not self.config or not folder.config.exists() or read_text(folder.config) == self.config
-        ):
+        if folder.results.exists() and not self.stale:
             return "finished"
         if folder.is_busy():
             return "running"
         if (self.out / "failed.txt").exists():
             return "failed"
+        if self.stale:
+            return "different"
         return "interrupted" if folder.checkpoint.exists() else "pending"
 
     def command(self) -> list[str]:
@@ -67,6 +68,7 @@ class Cell:
         if code:
             last = (self.out / "log.txt").read_text(errors="replace").strip().rpartition("\n")[2]
             write_text(self.out / "failed.txt", f"exit {code}: {last}\n")
+        self.stale &= code != 0
         return code
 
     def checkpoint(self) -> Any:
@@ -91,6 +93,19 @@ def _gin(kind: str, name: str) -> Path:
     return find_gin(name if name.endswith(".gin") else f"gin/{kind}/{name}.gin").absolute()
 
 
+def _is_stale(folder: RunFolder, settings: Settings, fingerprints: dict[str, str]) -> bool:
+    """`fingerprints` remembers each scenario's data, so that it is read only once."""
+    if not folder.results.exists():
+        return False
+    if not folder.config.exists() or read_text(folder.config) != settings.gin():
+        return True
+    run = settings.run
+    key = repr([run.scenario, run.data, run.features, run.split, run.tasks, next(iter(settings.arguments.values()))])
+    if key not in fingerprints:
+        fingerprints[key] = make_benchmark(settings)._fingerprint
+    return folder.read_results()["data"]["fingerprint"] != fingerprints[key]
+
+
 def plan_grid(
     out: Path,
     views: dict[str, Sequence[str | None]],
@@ -108,6 +123,7 @@ def plan_grid(
     if count > MAX_RUNS:
         raise InputError(f"The grid has {count:,} runs, more than the limit of {MAX_RUNS:,}. Split it.")
     cells: dict[Path, Cell] = {}
+    fingerprints: dict[str, str] = {}
     unused, used = dict[str, Binding](), set()
     for scenario, method, swept in itertools.product(views, methods, itertools.product(*axes)):
         files = [_gin("scenarios", scenario), _gin("methods", method)]
@@ -129,7 +145,7 @@ def plan_grid(
             arguments = [f"--gin={file}" for file in files] + [f"--bind={text}" for text in kept]
             arguments += [f"--{name}={value}" for name, value in options.items() if value is not None]
             path = out.absolute() / files[0].stem / (files[1].stem + variant) / (view or "all") / f"seed{seed}"
-            cell = Cell(path, arguments, settings.gin())
+            cell = Cell(path, arguments, _is_stale(RunFolder(path), settings, fingerprints))
             if cells.setdefault(path, cell) != cell:
                 raise InputError(f"Two runs would share {path}. Give their gin files or swept values distinct names.")
     refuse_unused([binding for where, binding in unused.items() if where not in used])

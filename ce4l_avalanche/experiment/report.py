@@ -21,7 +21,7 @@ from .study import LABEL_ONLY, Results, Study, differences, split_settings
 
 LEGEND = (
     "Columns read training views → scored stream. A cell is the mean ± population standard deviation over seeds. "
-    "Bold is the best, Joint aside. The label-only predictor sees no video."
+    "Bold is the best, Joint and the oracle aside. The label-only predictor sees no video."
 )
 PUBLISHED = (
     "[paper] is the figure of Yan et al., arXiv 2609.23492. † The protocols differ in detail. "
@@ -86,7 +86,7 @@ def _png(figure: Figure) -> str:
 
 def _section(runs: list[Results], seeds: set[int], rivals: list[Results]) -> Section:
     study, first = Study(runs, seeds), runs[0]
-    variant = differences(split_settings(first)[0], [split_settings(run)[0] for run in rivals])
+    variant = differences(split_settings(first)[0], [split_settings(run)[0] for run in rivals], first["changed"])
     title = f"{first['scenario']} on {first['data']['name']} ({first['data']['fingerprint'][:8]})"
     title += f", {variant}" * bool(variant) + ", SIMULATED data" * first["simulated"]
     settings = first["settings"]

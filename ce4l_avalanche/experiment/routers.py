@@ -20,7 +20,7 @@ MIXTURES = {"subspace, top-1": {"top_k": 1}, "subspace, top-2 average": {"top_k"
 
 
 def compare_routers(path: Path, binds: Sequence[str] = (), **flags: str | None) -> str:
-    """Routers are fitted on features that training never changes after task 1, so fitting them later is exact."""
+    """Routers are fitted on features that training never changes after task 1, so they can be fitted later."""
     folder = RunFolder(path)
     results = folder.read_results()
     if others := [text for text in binds if not text.strip().startswith("VISTAPlugin.")]:

@@ -75,6 +75,11 @@ def _describe(settings: Settings, benchmark: Benchmark) -> dict[str, Any]:
     run = replace(
         run, views=views, epochs=run.epochs or benchmark.epochs, batch_size=run.batch_size or benchmark.batch_size
     )
+    flat = replace(settings, run=run).flat()
+    usual = {name: value for name, value in settings.defaults().items() if not name.startswith("Run.")}
+    usual |= {"Run.epochs": benchmark.epochs, "Run.batch_size": benchmark.batch_size}
+    # These choose among the paper's scenarios, and show in the scenario's name.
+    naming = ("ContinualSkill.variant", "ContinualAnticipation.target", "ContinualVideoLanguage.answers")
     return {
         "format": FORMAT,
         "scenario": benchmark.name,
@@ -91,7 +96,8 @@ def _describe(settings: Settings, benchmark: Benchmark) -> dict[str, Any]:
             "samples": {name: [len(e.dataset) for e in stream] for name, stream in benchmark.streams.items()},
             "notes": benchmark.notes,
         },
-        "settings": replace(settings, run=run).flat(),
+        "settings": flat,
+        "changed": {name: v for name, v in flat.items() if v != usual.get(name, v) and name not in naming},
     }
 
 
@@ -110,14 +116,11 @@ def _cost(strategy: Any, plugins: Sequence[Any], seconds: dict[str, float]) -> d
 
 
 def _log_settings(writer: Any, results: dict[str, Any], config: str) -> None:
-    """Hyper-parameters are linked to the averages that are logged already, which `add_hparams` would repeat."""
     prefix = "simulated_" if results["simulated"] else ""
     writer.add_text(f"{prefix}config", textwrap.indent(config, "    "))
     values = {name: v if type(v) in (int, float) else str(v) for name, v in results["settings"].items()}
-    shown = {
-        f"{prefix}{stream}/{metric}/average": 0 for stream, scores in results["scores"].items() for metric in scores
-    }
-    for summary in hparams(values | {"simulated": str(results["simulated"])}, shown):
+    # The first summary would fix the table's columns for every run. Without it, TensorBoard joins those of all runs.
+    for summary in hparams(values | {"simulated": str(results["simulated"])}, {})[1:]:
         writer.file_writer.add_summary(summary)
 
 
@@ -129,6 +132,8 @@ def closing_table(results: dict[str, Any]) -> str:
     }
     table = pd.DataFrame(list(rows.values()), pd.MultiIndex.from_tuples(list(rows)), columns, dtype=float)
     lines = [f"{results['method']} on {results['scenario']}, trained on {results['views']}, seed {results['seed']}"]
+    if results["changed"]:
+        lines.append("with " + ", ".join(f"{name}={value}" for name, value in results["changed"].items()))
     lines.append(table.to_string(float_format="{:.2f}".format, na_rep="-"))
     if results["router"]:
         lines.append("Router accuracy: " + ", ".join(f"{s} {r['accuracy']:.1f}" for s, r in results["router"].items()))
@@ -178,7 +183,8 @@ def execute(settings: Settings, out: str | Path | None = None) -> dict[str, Any]
     for plugin in plugins:
         if hasattr(plugin, "require_model"):
             plugin.require_model(strategy.model)
-    for note in [SIMULATED] * benchmark.simulated + [f"Note: {note}." for note in benchmark.notes]:
+    ignored = [f"{b.where} has no effect, since this run does not use {b.owner}" for b in settings.ignored]
+    for note in [SIMULATED] * benchmark.simulated + [f"Note: {note}." for note in benchmark.notes + ignored]:
         print(note, file=sys.stderr)
     default = Path("runs", benchmark.name, description["method"], description["views"], f"seed{benchmark.seed}")
     folder = RunFolder(out or default)

@@ -3,7 +3,7 @@
 import csv
 import functools
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -35,9 +35,10 @@ def split_settings(run: Results) -> tuple[dict[str, Any], dict[str, Any]]:
     return common, {k: v for k, v in run["settings"].items() if k not in common and k not in ("Run.seed", "Run.views")}
 
 
-def differences(own: dict[str, Any], everyone: Sequence[dict[str, Any]]) -> str:
-    """The settings in which some of `everyone` differ from `own`."""
-    return ", ".join(f"{name}={value}" for name, value in own.items() if any(o.get(name) != value for o in everyone))
+def differences(own: dict[str, Any], everyone: Sequence[dict[str, Any]], changed: Container[str]) -> str:
+    """The settings that are not the defaults, or in which some of `everyone` differ from `own`."""
+    shown = (name for name in own if name in changed or any(other.get(name) != own[name] for other in everyone))
+    return ", ".join(f"{name}={own[name]}" for name in shown)
 
 
 @functools.cache
@@ -65,7 +66,9 @@ class Study:
         rank = {method: place for place, method in enumerate(PAPER_METHODS)}
         own = {id(run): split_settings(run)[1] for run in results}
         for run in sorted(results, key=lambda run: (rank.get(run["method"], len(rank)), run["method"])):
-            variant = differences(own[id(run)], [own[id(r)] for r in results if r["method"] == run["method"]])
+            variant = differences(
+                own[id(run)], [own[id(r)] for r in results if r["method"] == run["method"]], run["changed"]
+            )
             by_seed = self.runs.setdefault(run["method"] + (f" ({variant})" if variant else ""), {}).setdefault(
                 run["views"], {}
             )
@@ -88,7 +91,8 @@ class Study:
 
     def _table(self, title: str, columns: dict[str, Column], baseline: dict[str, Column], sign: int) -> Table:
         rows = {row: [self.entry(self.values(row, *column)) for column in columns.values()] for row in self.runs}
-        for column in zip(*(entries for row, entries in rows.items() if not row.startswith("joint")), strict=True):
+        upper_bounds = [row for row in rows if row.startswith("joint") or "router=oracle" in row]
+        for column in zip(*(entries for row, entries in rows.items() if row not in upper_bounds), strict=True):
             rivals = [entry for entry in column if entry] if sign else []
             for entry in rivals if len(rivals) > 1 else []:
                 entry.best = sign * entry.mean == max(sign * rival.mean for rival in rivals)
@@ -114,7 +118,8 @@ class Study:
             for row, entries in table.rows.items():
                 for column, entry in zip(table.columns, entries, strict=True):
                     key = (self.first["scenario"], metric, row.partition(" ")[0], *column.split(" → "))
-                    if entry and key in _published():
+                    runs = self.runs.get(row, {}).get(key[3], {}).values()
+                    if entry and key in _published() and not any(run["changed"] for run in runs):
                         entry.published, entry.mark = _published()[key]
         return table
 

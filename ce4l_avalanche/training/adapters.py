@@ -115,7 +115,15 @@ class TaskAdapters(SlotMethod):
         slot.arguments |= self._rule(strategy.model)
         slot.signatures = nn.ModuleList()
         for task in slot.tasks:
-            self._fit(strategy, experiences[task])
+            with torch.random.fork_rng(devices=[]):  # Raw video is cropped at random: every router gets the same crops.
+                torch.default_generator.manual_seed(0)
+                self._fit(strategy, experiences[task])
+
+    def load_state_dict(self, state: dict[str, Any], strategy: Any, stream: Sequence[Any]) -> None:
+        super().load_state_dict(state, strategy, stream)
+        if len(getattr(strategy.model.slot, "adapters", ())) > 1:
+            freeze_shared(strategy.model)
+            strategy.model.slot.adapters[:-1].requires_grad_(False)
 
     def before_eval_exp(self, strategy: Any, **kwargs: Any) -> None:
         slot = getattr(strategy.model, "slot", None)

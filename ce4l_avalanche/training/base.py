@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 import torch
 from avalanche.core import SupervisedPlugin
@@ -17,6 +17,16 @@ from ..models.base import AdaptedModel
 
 class Method(SupervisedPlugin):
     """A plugin whose state is tensors and plain values, so that it can go in a checkpoint."""
+
+    settings: dict[str, Any]
+    """The constructor's arguments, by which a checkpoint knows its run."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        method = super().__new__(cls)
+        arguments = inspect.signature(cls.__init__).bind_partial(method, *args, **kwargs)
+        arguments.apply_defaults()
+        method.settings = {k: v for k, v in arguments.arguments.items() if isinstance(v, int | float | str | None)}
+        return method
 
     def state_dict(self) -> dict[str, Any]:
         return {}
@@ -36,7 +46,7 @@ class PluginStrategy(Naive):
 
     def __init_subclass__(cls, plugin: type[Method], **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        own = inspect.signature(plugin).parameters
+        own = inspect.signature(plugin.__init__).parameters
 
         def init(self: PluginStrategy, *, plugins: Sequence[Any] | None = None, **arguments: Any) -> None:
             self.method = plugin(**{name: arguments.pop(name) for name in own if name in arguments})
