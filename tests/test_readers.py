@@ -237,7 +237,9 @@ def test_damage_in_the_mstcn_layout(mstcn, tmp_path, ce4l, name):
 
 def test_a_small_difference_in_length_is_cut_and_said_once(mstcn, tmp_path, ce4l):
     feature(lambda rows: rows[:, :-2])(mstcn)
+    edit(mstcn / "splits/train.split1.bundle", "t0_ego0.txt", "")
     printed = ce4l(*run_arguments("segmentation", "finetune", mstcn, tmp_path / "run", epochs=1))
+    assert "1 videos of videos.csv are in no split list" in printed
     assert printed.count("1 videos differ in length from their labels, by at most 2 frames") == 1
 
 

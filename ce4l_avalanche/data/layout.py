@@ -107,7 +107,7 @@ class Layout:
                     span = Span(video.features, start, stop, length_slack(len(labels)), timeline.where)
                     seconds = (start / video.rate, stop / video.rate) if video.rate else None
                     items.append(Segment(*video.place, video, span, seconds, label, timelines.classes[label]))
-        return Records(items, timelines.classes, timelines.tasks)
+        return Records(items, timelines.classes, timelines.tasks, timelines.notes)
 
     def segments_by_video(self, segments: Records[Segment]) -> dict[Video, list[Segment]]:
         grouped = defaultdict(list)

@@ -76,6 +76,7 @@ class MSTCNData(Layout):
                 rows[row.text("video")] = row
         entries, overlaps = read_bundles(self._bundles)
         self.problems += overlaps
+        self._unlisted = len(set(rows) - {name for name, *_ in entries})
         videos = []
         for name, split, where in sorted(entries):
             with self.collecting():
@@ -105,4 +106,6 @@ class MSTCNData(Layout):
                 path = self.root / "groundTruth" / f"{video.name}.txt"
                 labels = read_frame_labels(path, classes, "Correct it, or add it to mapping.txt.")
                 items.append(Timeline(*video.place, video, labels, str(path)))
-        return Records(items, sorted(classes, key=classes.__getitem__))
+        records = Records(items, sorted(classes, key=classes.__getitem__))
+        records.note(self._unlisted, "videos of videos.csv are in no split list and are left out")
+        return records

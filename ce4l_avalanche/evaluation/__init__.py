@@ -1,9 +1,13 @@
 """Metric functions, their Avalanche plugins, and the continual summaries. Scores are percentages."""
 
+from typing import TYPE_CHECKING, Any
+
 from .continual import continual_summary
-from .evaluator import ce4l_evaluator, ce4l_metrics
 from .metrics import planning_scores, ranking_accuracy, top5_recall
 from .segmentation import segmentation_scores
+
+if TYPE_CHECKING:
+    from .evaluator import ce4l_evaluator, ce4l_metrics
 
 __all__ = [
     "ce4l_evaluator",
@@ -14,3 +18,12 @@ __all__ = [
     "segmentation_scores",
     "top5_recall",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """Avalanche takes seconds to import, and the metric functions do not need it."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from . import evaluator
+
+    return getattr(evaluator, name)
