@@ -12,7 +12,6 @@ from torchvision.transforms import InterpolationMode, v2
 from ..errors import InputError, suggest
 from .video import VideoFile
 
-DEFAULT_ENCODER = "ViT-B-16:openai"
 DECODED_AT_ONCE = 8
 
 
