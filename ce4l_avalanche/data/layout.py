@@ -167,4 +167,6 @@ class Layout:
         segments = self.segments()
         by_video = self.segments_by_video(segments)
         items = template_queries(form, by_video, narrations_by_video(by_video), segments.classes)
+        if segments.items and not items:
+            raise UnavailableError(f"{self.root}: grounding needs videos with several segments, or a queries.csv.")
         return Records(items, segments.classes, segments.tasks, [*segments.notes, "the questions are made by template"])
