@@ -18,6 +18,10 @@ from .scorer import Outcome, Scored, to_numpy
 EXCLUDED = "excluded_"
 
 
+def marked(tag: str, simulated: bool) -> str:
+    return f"simulated_{tag}" if simulated else tag
+
+
 class _Metric(PluginMetric):
     def __init__(self, benchmark: Scored) -> None:
         super().__init__()
@@ -37,7 +41,7 @@ class _Metric(PluginMetric):
             setattr(self, name, value)
 
     def _value(self, name: str, value: float | Figure, step: int) -> MetricValue:
-        name = f"simulated_{name}" if self.benchmark.simulated else name
+        name = marked(name, self.benchmark.simulated)
         # Text loggers skip a figure only inside AlternativeValues.
         return MetricValue(self, name, AlternativeValues(value) if isinstance(value, Figure) else value, step)
 

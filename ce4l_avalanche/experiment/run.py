@@ -23,6 +23,7 @@ from ..benchmarks.criterion import Acceleration
 from ..data.files import write_json, write_text
 from ..errors import InputError
 from ..evaluation import ce4l_evaluator
+from ..evaluation.plugins import marked
 from .checkpoint import CheckpointPlugin
 from .config import Settings
 from .folder import FORMAT, RunFolder
@@ -116,8 +117,7 @@ def _cost(strategy: Any, plugins: Sequence[Any], seconds: dict[str, float]) -> d
 
 
 def _log_settings(writer: Any, results: dict[str, Any], config: str) -> None:
-    prefix = "simulated_" if results["simulated"] else ""
-    writer.add_text(f"{prefix}config", textwrap.indent(config, "    "))
+    writer.add_text(marked("config", results["simulated"]), textwrap.indent(config, "    "))
     values = {name: v if type(v) in (int, float) else str(v) for name, v in results["settings"].items()}
     # The first summary would fix the table's columns for every run. Without it, TensorBoard joins those of all runs.
     for summary in hparams(values | {"simulated": str(results["simulated"])}, {})[1:]:

@@ -1,6 +1,5 @@
 """AFD: affordance-first decomposition (Xu et al., arXiv 2512.00694). The default values are ours."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,9 +10,10 @@ from torch.nn import functional as F
 
 from ..data.loading import BatchSource, in_batches
 from ..errors import InputError, require_range
+from ..evaluation.plugins import marked
 from ..models.base import evaluating
 from ..models.video_language import PAD, Answers, Asked, VideoLanguageModel, pad_prompts
-from .base import Method, PluginStrategy, batches, count_numbers
+from .base import Method, PluginStrategy, batches, count_numbers, make_teacher
 
 DIAGNOSTIC_BATCHES = 8
 
@@ -145,7 +145,7 @@ class AFDPlugin(Method):
             pooled = torch.cat([model.language.pooled(torch.tensor([q], device=strategy.device)) for q in questions])
             self.memory = [questions[i] for i in farthest_points(pooled, self.capacity)]
             self._publish(strategy, torch.cat(videos))
-        self.teacher = copy.deepcopy(model).eval().requires_grad_(False)
+        self.teacher = make_teacher(model)
 
     def _publish(self, strategy: Any, video: Tensor) -> None:
         """Drift and CKA compare the head before and after this task, on this task's videos."""
@@ -159,7 +159,7 @@ class AFDPlugin(Method):
             values["cka"] = linear_cka(z0, z1)
         simulated = getattr(getattr(strategy.experience.origin_stream, "benchmark", None), "simulated", False)
         for name, value in values.items():
-            tag = f"{'simulated_' * simulated}afd/{name}"
+            tag = marked(f"afd/{name}", simulated)
             strategy.evaluator.publish_metric_value(MetricValue(self, tag, value, strategy.clock.train_exp_counter + 1))
 
     def state_dict(self) -> dict[str, Any]:
@@ -170,8 +170,7 @@ class AFDPlugin(Method):
         self.memory, self.probed = state["memory"], state["probed"]
         self.history = [gradient.to(strategy.device) for gradient in state["history"]]
         if state["teacher"] is not None:
-            self.teacher = copy.deepcopy(strategy.model).eval().requires_grad_(False)
-            self.teacher.load_state_dict(state["teacher"])
+            self.teacher = make_teacher(strategy.model, state["teacher"])
 
     def storage(self) -> int:
         return count_numbers(self.state_dict()) + sum(map(len, self.memory))

@@ -1,5 +1,6 @@
 """What the methods share."""
 
+import copy
 import inspect
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
@@ -75,6 +76,14 @@ def batches(strategy: Any, dataset: Any, num_workers: int = 0) -> Iterator[tuple
     """One pass in order, on the strategy's device."""
     for x, y, *_ in read_in_order(dataset, strategy.train_mb_size, num_workers):
         yield x.to(strategy.device), y.to(strategy.device)
+
+
+def make_teacher(model: nn.Module, weights: dict[str, Tensor] | None = None) -> nn.Module:
+    """A frozen copy in evaluation mode, with the model's own weights or those from a checkpoint."""
+    teacher = copy.deepcopy(model).eval().requires_grad_(False)
+    if weights is not None:
+        teacher.load_state_dict(weights)
+    return teacher
 
 
 def squared_error(outputs: Sequence[Tensor], targets: Sequence[Tensor]) -> Tensor:

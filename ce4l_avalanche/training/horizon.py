@@ -75,11 +75,15 @@ class HorizonPlugin(Method):
                     self._add(waiting)
                 waiting.append(model.least_squares(model.slot.design(model.encode(x)), x, y))
             sums = self._add(waiting)
-        penalty, weights = (self.penalty, None) if self.penalty else sums.likeliest()
-        if model.dense and not self.penalty:
-            # Neighbouring steps share their input, and the likelihood takes each for new evidence.
-            penalty, weights = penalty * self.chunks * (2 * self.reach + 1), None
-        model.slot.set_weights(sums.solve(penalty)[0] if weights is None else weights)
+        model.slot.set_weights(self._solve(sums, model.dense))
+
+    def _solve(self, sums: Sums, dense: bool) -> Tensor:
+        if self.penalty is not None:
+            return sums.solve(self.penalty)[0]
+        penalty, weights = sums.likeliest()
+        if dense:  # Neighbouring steps share their input, and the likelihood takes each for new evidence.
+            return sums.solve(penalty * self.chunks * (2 * self.reach + 1))[0]
+        return weights
 
     def _add(self, waiting: list[tuple[Tensor, Tensor]]) -> Sums:
         """Several small batches at once, since each addition passes over the whole size x size matrix."""

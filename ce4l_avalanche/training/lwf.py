@@ -1,6 +1,5 @@
 """Learning without forgetting (Li and Hoiem, 2017) under the CE4L protocol."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ from torch import nn
 
 from ..errors import require_range
 from ..models.base import distilled
-from .base import Method, PluginStrategy, count_numbers, squared_error
+from .base import Method, PluginStrategy, count_numbers, make_teacher, squared_error
 
 
 class LwFPlugin(plugins.LwFPlugin, Method):
@@ -29,16 +28,14 @@ class LwFPlugin(plugins.LwFPlugin, Method):
             strategy.loss += self.weight * squared_error(distilled(strategy.model, strategy.mb_output), targets)
 
     def after_training_exp(self, strategy: Any, **kwargs: Any) -> None:
-        self.teacher = copy.deepcopy(strategy.model).eval().requires_grad_(False)
+        self.teacher = make_teacher(strategy.model)
 
     def state_dict(self) -> dict[str, Any]:
         return {} if self.teacher is None else {"teacher": self.teacher.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any], strategy: Any, stream: Sequence[Any]) -> None:
         if "teacher" in state:
-            self.after_training_exp(strategy)
-            assert self.teacher is not None
-            self.teacher.load_state_dict(state["teacher"])
+            self.teacher = make_teacher(strategy.model, state["teacher"])
 
     def storage(self) -> int:
         return count_numbers(self.state_dict())
