@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
+import huggingface_hub
 import numpy as np
 import pytest
 import torch
@@ -63,6 +64,13 @@ SHRINK["grounding"] = SHRINK["qa"]
 def need(available, what):
     if not available:
         (pytest.fail if os.environ.get("CE4L_TEST_ALL") else pytest.skip)(f"needs {what}")
+
+
+def need_download(name):
+    try:
+        huggingface_hub.hf_hub_download(name, "config.json")
+    except Exception:
+        need(False, f"the download of {name}")
 
 
 def shared(name):

@@ -8,7 +8,6 @@ import subprocess
 from fractions import Fraction
 
 import av
-import huggingface_hub
 import numpy as np
 import open_clip
 import pytest
@@ -28,7 +27,7 @@ from ce4l_avalanche.experiment import load_run
 from ce4l_avalanche.models.dual_encoder import DualEncoder, Lineup, Narrated, association_loss, load_lavila
 from ce4l_avalanche.models.timesformer import SpaceTimeBlock
 
-from helpers import make, need, read_csv, results, run_arguments, shared, write_csv
+from helpers import make, need, need_download, read_csv, results, run_arguments, shared, write_csv
 
 CPU = torch.device("cpu")
 
@@ -177,10 +176,7 @@ def test_missing_weights_are_never_random(tmp_path):
 
 def test_real_video_with_real_weights(tmp_path, ce4l):
     source = shared("ucf9")
-    try:
-        huggingface_hub.hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
-    except Exception:
-        need(False, "the download of timm/resnet18.a1_in1k")
+    need_download("timm/resnet18.a1_in1k")
     for table in ("videos.csv", "segments.csv"):
         header, *rows = read_csv(source / table)
         write_csv(tmp_path / table, [header, *(r for r in rows if r[0].split("_")[2] in ("g01", "g08", "g09", "g10"))])
