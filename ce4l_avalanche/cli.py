@@ -17,12 +17,22 @@ def _given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
     return {name: getattr(arguments, name) for name in names}
 
 
+def _open_layout(arguments: argparse.Namespace) -> Any:
+    from .data.layouts import open_layout
+    from .experiment.gin_names import Names
+    from .experiment.modules import import_asked
+
+    names = Names([], import_asked(arguments.imports))
+    layout = names.find(arguments.layout.removeprefix("@"), "--layout") if arguments.layout else None
+    return open_layout(arguments.folder, arguments.features, getattr(arguments, "split", None), layout)
+
+
 def _run(arguments: argparse.Namespace) -> int:
     from .experiment.config import load_settings, refuse_unused
     from .experiment.run import execute
 
     flags = _given(arguments, "data", "features", "views", "seed", "epochs", "device")
-    settings = load_settings(arguments.gin, arguments.bind, **flags)
+    settings = load_settings(arguments.gin, arguments.bind, arguments.imports, **flags)
     refuse_unused(settings.unused)
     execute(settings, arguments.out)
     return 0
@@ -30,32 +40,40 @@ def _run(arguments: argparse.Namespace) -> int:
 
 def _check(arguments: argparse.Namespace) -> int:
     from .experiment.check import check
+    from .experiment.modules import import_asked
+    from .experiment.scenarios import known_scenarios
 
-    report, damaged = check(arguments.folder, arguments.features, arguments.split)
+    report, damaged = check(_open_layout(arguments), known_scenarios(import_asked(arguments.imports)))
     print(report)
     return 2 if damaged else 0
 
 
 def _simulate(arguments: argparse.Namespace) -> int:
-    from .data.simulate import simulate
+    from .data.simulate.folder import simulate
+    from .experiment.modules import import_asked
+    from .experiment.scenarios import named_scenario
 
-    simulate(arguments.out, arguments.annotations, arguments.scenario, arguments.dim)
+    if arguments.scenario is None:
+        simulate(arguments.out, arguments.annotations, dim=arguments.dim)
+    else:
+        scenario = named_scenario(arguments.scenario, import_asked(arguments.imports))
+        simulate(arguments.out, arguments.annotations, scenario.read, scenario.can_read_footage, arguments.dim)
     print(f"Wrote SIMULATED data. Use it with --data {arguments.out}")
     return 0
 
 
 def _extract(arguments: argparse.Namespace) -> int:
-    from .data.detect import open_layout
-    from .data.extract import extract
+    from .data.video.extract import extract
     from .experiment.run import choose_device
 
     if arguments.features:
         arguments.features.mkdir(parents=True, exist_ok=True)
-    layout, device = open_layout(arguments.folder, arguments.features), choose_device(arguments.device)
+    layout = _open_layout(arguments)
+    device = choose_device(arguments.device)
     done, current, problems = extract(
         layout, device=device, **_given(arguments, "encoder", "weights", "fps", "batch_size")
     )
-    print(f"{done} videos extracted, {current} up to date, {len(problems)} failed. See {layout.extracted_folder}")
+    print(f"{done} videos extracted, {current} up to date, {len(problems)} failed. See {layout.features_folder}")
     for problem in problems:
         print(problem, file=sys.stderr)
     return 2 if problems else 0
@@ -64,7 +82,7 @@ def _extract(arguments: argparse.Namespace) -> int:
 def _predict(arguments: argparse.Namespace) -> int:
     from .experiment.predict import load_run, save_predictions
 
-    run = load_run(arguments.run)
+    run = load_run(arguments.run, arguments.imports)
     answers = run.predict(arguments.files, arguments.fps, arguments.question)
     for answer in answers:
         brief = {key: len(value) if key == "segments" else value for key, value in answer.items()}
@@ -77,21 +95,34 @@ def _predict(arguments: argparse.Namespace) -> int:
 def _routers(arguments: argparse.Namespace) -> int:
     from .experiment.routers import compare_routers
 
-    print(compare_routers(arguments.run, arguments.bind, **_given(arguments, "data", "features", "device")))
+    flags = _given(arguments, "data", "features", "device")
+    print(compare_routers(arguments.run, arguments.bind, arguments.imports, **flags))
     return 0
+
+
+def _plan_grid(arguments: argparse.Namespace) -> list[Any]:
+    from .experiment.grid_plan import PAPER_METHODS, GridPlan, paper_views
+
+    preset = paper_views() if arguments.preset else {}
+    return GridPlan(
+        out=arguments.out,
+        views={name: arguments.views or preset.get(name, [None]) for name in arguments.scenarios or preset},
+        methods=arguments.methods or PAPER_METHODS,
+        seeds=arguments.seeds or ([0, 1, 2] if preset else [0]),
+        sweeps=arguments.sweep,
+        binds=arguments.bind,
+        imports=arguments.imports,
+        flags=_given(arguments, "data", "features", "epochs", "device"),
+    ).cells()
 
 
 def _grid(arguments: argparse.Namespace) -> int:
     from .experiment import grid
 
-    out, paper, use_gpus = arguments.out, arguments.preset == "paper", arguments.device != "cpu"
-    scenarios = arguments.scenarios or (list(grid.PAPER_VIEWS) if paper else [])
-    if scenarios:
-        usual = grid.PAPER_VIEWS if paper else {}
-        views = {name: arguments.views or usual.get(name, [None]) for name in scenarios}
-        methods, seeds = arguments.methods or grid.PAPER_METHODS, arguments.seeds or ([0, 1, 2] if paper else [0])
-        flags = _given(arguments, "data", "features", "epochs", "device")
-        cells = grid.plan_grid(out, views, methods, seeds, arguments.sweep, arguments.bind, flags)
+    out = arguments.out
+    use_gpus = arguments.device != "cpu"
+    if arguments.scenarios or arguments.preset:
+        cells = _plan_grid(arguments)
     elif not arguments.status or not (cells := grid.stored_cells(out)):
         raise InputError("Give --scenarios or --preset, or --status with the --out of an earlier grid.")
     if arguments.status or arguments.dry_run:
@@ -109,9 +140,12 @@ def _grid(arguments: argparse.Namespace) -> int:
 
 
 def _report(arguments: argparse.Namespace) -> int:
-    from .experiment.report import write_report
+    from .experiment.folder import read_runs
+    from .reporting.report import write_report
 
-    print(f"Open {write_report(arguments.folder) / 'index.html'}. The tables are beside it as Markdown, CSV and LaTeX.")
+    runs, problems = read_runs(arguments.folder)
+    out = write_report(runs, problems, arguments.folder)
+    print(f"Open {out / 'index.html'}. The tables are beside it as Markdown, CSV and LaTeX.")
     return 0
 
 
@@ -123,6 +157,14 @@ def _parser() -> argparse.ArgumentParser:
     def command(handler: Any, text: str) -> Any:
         sub = commands.add_parser(handler.__name__.strip("_"), help=text, description=text, allow_abbrev=False)
         sub.set_defaults(handler=handler)
+        sub.add_argument(
+            "--import",
+            dest="imports",
+            action="append",
+            default=[],
+            metavar="MODULE",
+            help="a module with parts of your own, by name or as a .py file; may repeat",
+        )
         return sub.add_argument
 
     def data_options(add: Any) -> None:
@@ -130,6 +172,9 @@ def _parser() -> argparse.ArgumentParser:
         add("--data", metavar="DIR", help="the data folder (default: $CE4L_DATA, or else the simulated demo)")
         add("--features", metavar="DIR", help="where the features are, if not in the data folder")
         add("--device", choices=["auto", "cpu", "cuda"], help="default: auto, which takes CUDA if there is one")
+
+    def layout_option(add: Any) -> None:
+        add("--layout", metavar="CLASS", help="the layout that reads the folder, if more than one recognises it")
 
     add = command(_run, "train and score one method on one scenario, or resume that")
     add(
@@ -144,6 +189,7 @@ def _parser() -> argparse.ArgumentParser:
     add = command(_check, "say what a data folder holds, what is wrong, and which scenarios can run")
     add("folder", type=Path, metavar="DIR")
     add("--features", type=Path, metavar="DIR", help="where the features are, if not in the data folder")
+    layout_option(add)
     add("--split", help="which of several MS-TCN splits")
 
     add = command(_simulate, "write a data folder with stand-in features")
@@ -163,6 +209,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--weights", type=Path, metavar="FILE", help="a local state dict, in place of the download")
     add("--fps", type=float, default=5.0, help="feature rows a second (default: 5)")
     add("--features", type=Path, metavar="DIR", help="where to write (default: inside the data folder)")
+    layout_option(add)
     add("--batch-size", type=int, default=32, metavar="N")
     add("--device", choices=["auto", "cpu", "cuda"], default="auto")
 

@@ -23,9 +23,9 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from ce4l_avalanche.benchmarks import Acceleration, ContinualAssociation
 from ce4l_avalanche.evaluation import ce4l_evaluator
-from ce4l_avalanche.models.adapters import RoutedAdapters
 from ce4l_avalanche.models.base import Features
-from ce4l_avalanche.models.routers import fit_moments, fit_subspace
+from ce4l_avalanche.models.slots.adapters import RoutedAdapters
+from ce4l_avalanche.models.slots.routers import fit_moments, fit_subspace
 from ce4l_avalanche.training import VISTA
 
 import workloads

@@ -16,9 +16,8 @@ from avalanche.training import JointTraining, Naive
 from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
 
 from ce4l_avalanche import benchmarks, training
-from ce4l_avalanche.benchmarks.segmentation import SegmentationScorer
 from ce4l_avalanche.cli import main
-from ce4l_avalanche.evaluation import ce4l_evaluator, plugins
+from ce4l_avalanche.evaluation import ce4l_evaluator, plugins, routing
 
 ROOT = Path(__file__).parents[1]
 SHARED = Path(os.environ.get("CE4L_TEST_DATA", ROOT.parent / "shared" / "data"))
@@ -166,8 +165,9 @@ def logged(folder):
 
 def skip_pictures(patch=setattr):
     """Drawing takes longer than training on the test data."""
-    patch(plugins, "figures", SimpleNamespace(heat_map=lambda *_: 0.0, residual_plot=lambda *_: 0.0))
-    patch(SegmentationScorer, "picture", lambda *_: None)
+    for module in (plugins, routing):
+        patch(module, "figures", SimpleNamespace(heat_map=lambda *_: 0.0, residual_plot=lambda *_: 0.0))
+    patch(benchmarks.ContinualSegmentation, "picture", lambda *_: None)
 
 
 def run_until_killed(arguments, moment, count):

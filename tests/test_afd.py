@@ -7,8 +7,9 @@ from avalanche.training import JointTraining
 from pytest import approx
 
 from ce4l_avalanche import InputError
-from ce4l_avalanche.benchmarks.video_language import StepScorer, TextScorer
-from ce4l_avalanche.models.video_language import Answers, Reply, best_spans, span_loss, token_loss
+from ce4l_avalanche.benchmarks.video_language import METRICS
+from ce4l_avalanche.evaluation.scoring import score
+from ce4l_avalanche.models.language.model import Answers, Reply, best_spans, span_loss, token_loss
 from ce4l_avalanche.training import AFD
 from ce4l_avalanche.training.afd import farthest_points, linear_cka, weak_alignment
 
@@ -116,8 +117,8 @@ def test_losses_and_scores_by_hand():
         Reply(torch.zeros(1, 2, 4), None), y._replace(targets=torch.tensor([[0.25, 0.75]]))
     ).item() == approx(2 * math.log(4) + 0.5)
     assert best_spans(torch.tensor([[[0, 9.0, 1, 0], [9, 0, 5, 4]]]))[0, :2].tolist() == [[0.25, 0.75], [0, 0.25]]
-    assert TextScorer().score(["Pour  it", "x"], ["pour it", "y"]) == {"acc": 50}
-    assert StepScorer().score(["take, pour"], ["take, open, pour, put"]) == {"edit": 50}
+    assert score(METRICS["text"], [("Pour  it", "pour it"), ("x", "y")]) == {"acc": 50}
+    assert score(METRICS["steps"], [("take, pour", "take, open, pour, put")]) == {"edit": 50}
     assert farthest_points(torch.tensor([[0.0], [1], [10], [0], [4]]), 9) == [0, 2, 4, 1]
     z = torch.randn(200, 4)
     assert (

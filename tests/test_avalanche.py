@@ -20,7 +20,7 @@ from torch.utils.data import TensorDataset
 from ce4l_avalanche import InputError, training
 from ce4l_avalanche.benchmarks import Acceleration
 from ce4l_avalanche.benchmarks.streams import task_order
-from ce4l_avalanche.data.loading import samples_behind
+from ce4l_avalanche.engine.loading import samples_behind
 from ce4l_avalanche.evaluation import ce4l_metrics
 from ce4l_avalanche.models import AdaptedModel
 
@@ -43,7 +43,7 @@ def check_pair(data, scenario, method, **options):
     before = weights(strategy.model)
     scores = run_stream(strategy, benchmark)["scores"]["test_ego"]
     assert not same(before, {name: value.cpu() for name, value in weights(strategy.model).items()})
-    assert list(scores) == list(benchmark.scorer.metrics)
+    assert list(scores) == [metric.name for metric in benchmark.metrics]
     for entry in scores.values():
         assert [len(row) for row in entry["matrix"]] == [2] * (1 if method == "joint" else 2)
         assert entry["final"] == approx(sum(entry["matrix"][-1]) / 2)

@@ -193,7 +193,7 @@ def test_the_wheel_holds_every_file_and_finds_its_gin_files(tmp_path):
     subprocess.run(build, check=True, capture_output=True)
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
     assert all(
-        (tmp_path / "site/ce4l_avalanche/experiment" / name).exists() for name in ("report.html", "published.csv")
+        (tmp_path / "site/ce4l_avalanche/reporting" / name).exists() for name in ("report.html", "published.csv")
     )
     command = [sys.executable, "-m", "ce4l_avalanche", "grid", "--scenarios=skill_rn", "--methods=er", "--dry-run"]
     assert "site/ce4l_avalanche/configs/methods/er.gin" in subprocess.check_output(

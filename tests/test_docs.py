@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from ce4l_avalanche import cli
-from ce4l_avalanche.data.simulate import demo_folder
+from ce4l_avalanche.data.simulate.folder import demo_folder
 from ce4l_avalanche.experiment.config import load_settings
 
 from helpers import ROOT, results, run_arguments

@@ -7,7 +7,7 @@ from sklearn.linear_model import Ridge
 from torch.testing import assert_close
 
 from ce4l_avalanche.models.base import Features
-from ce4l_avalanche.models.ridge import RidgeReadout, Sums
+from ce4l_avalanche.models.slots.ridge import RidgeReadout, Sums
 from ce4l_avalanche.training import Horizon
 
 from helpers import SCENARIOS, make, run_arguments, run_stream

@@ -47,7 +47,7 @@ def test_er_replaces_a_fifth_of_each_batch_and_shares_its_memory_equally(data):
     strategy.train(benchmark.train_stream[1])
     assert [(len(y), int((y < 3).sum())) for _, y, *_ in spy.steps] == [(20, 4), (20, 4), (8, 1)]
     strategy.train(benchmark.train_stream[2])
-    assert [len(kept) for _, kept in strategy.method.kept] == [10, 10, 9]  # round(0.2 * 144)
+    assert [len(kept) for kept in strategy.method.buffer.datasets()] == [10, 10, 9]  # round(0.2 * 144)
 
 
 def test_derpp_adds_the_distance_to_each_samples_own_stored_output(data):

@@ -164,8 +164,8 @@ def test_cross_view_by_hand(metric, gap):
         "test_exo": {metric: {"final": 30, "forgetting": 5}},
     }
     expected = {"within_view": 70, "unseen_view": 30, "gap": gap, "unseen_forgetting": 5}
-    assert cross_view_summary(scores, ["ego"]) == {"test": {metric: expected}}
-    assert cross_view_summary(scores, ["ego", "exo"])["test"][metric]["gap"] is None
+    assert cross_view_summary(scores, ["ego"], ["aued"]) == {"test": {metric: expected}}
+    assert cross_view_summary(scores, ["ego", "exo"], ["aued"])["test"][metric]["gap"] is None
 
 
 def test_a_stage_that_was_not_scored_gives_no_forgetting():

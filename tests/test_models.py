@@ -8,14 +8,15 @@ from pytest import approx
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from ce4l_avalanche.models import mstcn
-from ce4l_avalanche.models.adapters import Adapter, mix
+from ce4l_avalanche.models import MSTCN, ClipClassifier, RelationNetwork
 from ce4l_avalanche.models.base import Features
 from ce4l_avalanche.models.dropout import half_mask
 from ce4l_avalanche.models.dual_encoder import Embeddings, association_loss
-from ce4l_avalanche.models.mstcn import MSTCN, Padded, ResidualLayer, Segmenter, segmentation_loss
-from ce4l_avalanche.models.raan import ClipPairs, Ranking, SkillRanker, skill_loss
-from ce4l_avalanche.models.relation import RelationNetwork, WindowClassifier
+from ce4l_avalanche.models.heads import mstcn
+from ce4l_avalanche.models.heads.mstcn import ResidualLayer
+from ce4l_avalanche.models.ranker import ClipPairs, Ranking, SkillRanker, skill_loss
+from ce4l_avalanche.models.segmenter import Padded, Segmenter, segmentation_loss
+from ce4l_avalanche.models.slots.adapters import Adapter, mix
 
 import textbook
 from helpers import SCENARIOS
@@ -40,7 +41,7 @@ def assert_same_gradients(losses, inputs):
 def test_parameter_counts():
     assert count(Segmenter(1024, 28)) == 738_928
     assert count(SkillRanker(1024)) == 1_579_017
-    sizes = [count(WindowClassifier(768, *shape)) for shape in ((19,), (31,), (27, 8))]
+    sizes = [count(ClipClassifier(768, *shape)) for shape in ((19,), (31,), (27, 8))]
     assert sizes == [2_234_643, 2_237_727, 2_285_272]
     assert [count(Adapter(width, 64)) for width in (1024, 768, 256)] == [134_209, 100_673, 33_601]
 
@@ -50,8 +51,8 @@ def test_mstcn_equals_the_textbook(steps):
     ours, plain = MSTCN(6, 4).double().eval(), textbook.MSTCN(6, 4).double().eval()
     copy_weights(plain, ours)
     x, y = torch.randn(steps, 6, dtype=torch.double, requires_grad=True), torch.randint(4, (1, steps))
-    assert_close(ours(x), torch.cat(plain(x.T[None])).mT)
-    losses = segmentation_loss(ours(x)[None], y), textbook.segmentation_loss(plain(x.T[None]), y)
+    assert_close(ours(x[None])[0], torch.cat(plain(x.T[None])).mT)
+    losses = segmentation_loss(ours(x[None]), y), textbook.segmentation_loss(plain(x.T[None]), y)
     assert_same_gradients(losses, [(x, *model.parameters()) for model in (ours, plain)])
 
 

@@ -10,11 +10,13 @@ import torch
 
 from ce4l_avalanche import InputError
 from ce4l_avalanche.benchmarks import ContinualSegmentation
-from ce4l_avalanche.data import store, tables
-from ce4l_avalanche.data.detect import open_layout
-from ce4l_avalanche.data.layout import context_span
+from ce4l_avalanche.data import tables
+from ce4l_avalanche.data.derived import context_span
+from ce4l_avalanche.data.features import cache as store
+from ce4l_avalanche.data.fingerprint import digest
+from ce4l_avalanche.data.layouts import open_layout
 from ce4l_avalanche.data.records import FeatureFile, Video
-from ce4l_avalanche.data.simulate import demo_folder
+from ce4l_avalanche.data.simulate.folder import demo_folder
 
 from helpers import SCENARIOS, WIDTH, edit, read_csv, run_arguments, write_csv
 
@@ -27,7 +29,7 @@ def segments(root):
 
 
 def test_random_ways_to_save_a_table_give_the_clean_result(own):
-    clean, rng = segments(own).digest(), np.random.default_rng(0)
+    clean, rng = digest(segments(own)), np.random.default_rng(0)
     originals = {name: read_csv(own / name) for name in ("videos.csv", "segments.csv")}
     for _ in range(40):
         for name, (header, *rows) in originals.items():
@@ -46,7 +48,7 @@ def test_random_ways_to_save_a_table_give_the_clean_result(own):
                 "\n", str(rng.choice(["\n", "\r\n", "\r"]))
             )
             (own / name).write_bytes(text.encode())
-        assert segments(own).digest() == clean
+        assert digest(segments(own)) == clean
 
 
 @pytest.mark.parametrize("name", ["001", "NA", "1e5", "café 7", "day1/take.2"])
@@ -61,10 +63,10 @@ def test_ids_and_labels_stay_text(own, name):
 
 
 def test_frames_and_seconds_agree(own):
-    clean = segments(own).digest()
+    clean = digest(segments(own))
     rows = [[v, int(2 * float(a)), int(2 * float(b)), label] for v, a, b, label in read_csv(own / "segments.csv")[1:]]
     write_csv(own / "segments.csv", [["video", "start frame", "End-Frame", "label"], *rows])
-    assert segments(own).digest() == clean
+    assert digest(segments(own)) == clean
 
 
 def feature(change):
@@ -257,7 +259,7 @@ def test_the_cache_reads_each_file_once_and_follows_its_source(own, monkeypatch,
     feature(np.negative)(own)
     second = SCENARIOS["recognition"](own, tasks=list("bac"))
     assert torch.equal(second.train_stream[0].dataset[0][0], -before)
-    assert torch.equal(first.train_stream[0].dataset[0][0], before) and first._fingerprint != second._fingerprint
+    assert torch.equal(first.train_stream[0].dataset[0][0], before) and first.fingerprint != second.fingerprint
     assert len(list((tmp_path / "cache").rglob("*.f32"))) == 1
 
 
@@ -271,9 +273,9 @@ def test_ambiguous_pairs_are_refused(own, row, message):
 
 
 def test_other_references_are_other_data(own):
-    before = SCENARIOS["skill_rn"](own)._fingerprint
+    before = SCENARIOS["skill_rn"](own).fingerprint
     edit(own / "pairs.csv", "t0_ego1,t0_exo0", "t0_ego1,t0_exo1")
-    assert SCENARIOS["skill_rn"](own)._fingerprint != before
+    assert SCENARIOS["skill_rn"](own).fingerprint != before
 
 
 @pytest.mark.parametrize("scenario", ["recognition", "anticipation", "planning", "association", "qa"])

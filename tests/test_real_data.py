@@ -8,18 +8,20 @@ import pytest
 from pytest import approx
 
 from ce4l_avalanche import InputError, benchmarks
-from ce4l_avalanche.data import egoexolearn
-from ce4l_avalanche.data.detect import open_layout
+from ce4l_avalanche.data.fingerprint import digest
+from ce4l_avalanche.data.layouts import open_layout
+from ce4l_avalanche.data.layouts.egoexolearn import benchmarks as egoexolearn
 from ce4l_avalanche.data.records import Span
-from ce4l_avalanche.data.simulate import simulate
+from ce4l_avalanche.data.simulate.folder import simulate
 from ce4l_avalanche.errors import raise_problems
 from ce4l_avalanche.evaluation.continual import mean
+from ce4l_avalanche.experiment.scenarios import named_scenario
 
 from helpers import edit, results, shared
 
 
 def simulated(folder, scenario):
-    simulate(folder, shared("egoexolearn"), scenario, dim=4)
+    simulate(folder, shared("egoexolearn"), named_scenario(scenario).read, dim=4)
     return folder
 
 
@@ -110,12 +112,12 @@ def annotations(tmp_path):
 
 
 def test_anticipation_after_a_trip_through_a_spreadsheet(annotations):
-    clean = open_layout(annotations).anticipation("verb").digest()
+    clean = digest(open_layout(annotations).anticipation("verb"))
     for number, path in enumerate(sorted((annotations / egoexolearn.ANTICIPATION).glob("*.csv"))):
         style = {"sep": ";", "decimal": ","} if number % 2 else {"quoting": 1}
         table = pd.read_csv(path, float_precision="round_trip").rename(columns=str.title)
         table.to_csv(path, index=False, encoding="utf-8-sig", lineterminator="\r\n", **style)
-    assert open_layout(annotations).anticipation("verb").digest() == clean
+    assert digest(open_layout(annotations).anticipation("verb")) == clean
 
 
 @pytest.mark.parametrize(

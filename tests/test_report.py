@@ -35,7 +35,7 @@ def store(root, template, method="vista", seed=0, final=50.0, views="ego+exo", c
 
 @pytest.fixture
 def table(tmp_path, ce4l, monkeypatch):
-    monkeypatch.setattr("ce4l_avalanche.experiment.report._pictures", lambda study: [])
+    monkeypatch.setattr("ce4l_avalanche.reporting.report._pictures", lambda study: [])
 
     def read(title="top1: final average", column="ego+exo → test_ego"):
         ce4l("report", tmp_path)

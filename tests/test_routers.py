@@ -4,9 +4,9 @@ import torch
 from pytest import approx
 from sklearn.mixture import GaussianMixture
 
-from ce4l_avalanche.models.adapters import AdapterPool, RoutedAdapters
 from ce4l_avalanche.models.base import Features, chunk_means
-from ce4l_avalanche.models.routers import ROUTERS, fit_subspace, residual, subspace_distance
+from ce4l_avalanche.models.slots.adapters import AdapterPool, RoutedAdapters
+from ce4l_avalanche.models.slots.routers import ROUTERS, fit_subspace, residual, subspace_distance
 
 A = torch.tensor([[1, 0, 2], [3, 1, 2.5], [2, 5, 1], [6, 2, 0.5]])
 B = torch.tensor([[0, 4, 1], [1, 6, 5], [0.5, 9, 2], [2, 5, 4]])

@@ -1,5 +1,7 @@
 """What a released version stored, or a program written against it, must work today."""
 
+import importlib
+import inspect
 import os
 import re
 import shutil
@@ -11,10 +13,14 @@ import torch
 from pytest import approx
 
 from ce4l_avalanche.benchmarks import ContinualPlanning
+from ce4l_avalanche.data.fingerprint import digest
+from ce4l_avalanche.data.layouts import open_layout
+from ce4l_avalanche.data.simulate.folder import demo_folder
 from ce4l_avalanche.experiment import CheckpointPlugin, load_run
+from ce4l_avalanche.experiment.scenarios import named_scenario
 from ce4l_avalanche.training import DERpp
 
-from helpers import ROOT, logged, make, need_download, results
+from helpers import ROOT, logged, make, need_download, results, shared
 
 STORED = ROOT / "tests/stored/format1"
 VIDEOS = ["t1_ego2", "t0_ego2", "t2_exo2"]
@@ -125,9 +131,8 @@ def test_a_grid_knows_its_finished_runs_and_finishes_the_other(data, tmp_path, c
     assert "4 runs: 4 finished" in ce4l(*grid, "--methods=er", "--seeds", "0", "1")
     ce4l("report", folder)
     text = (folder / "report/report.md").read_text("utf-8")
-    assert text.count("\n## ") == 1 and re.search(
-        r"er \(.*ratio=0.25\) \| [\d.]+ ±", text
-    )  # Old and new runs share one table.
+    # Old and new runs share one table, and are averaged.
+    assert text.count("\n## ") == 1 and re.search(r"er \(.*ratio=0.25\) \| [*\d.]+ ±", text)
 
 
 def test_extracted_features_and_a_run_on_them(tmp_path, ce4l):
@@ -141,3 +146,18 @@ def test_extracted_features_and_a_run_on_them(tmp_path, ce4l):
     stored = results(folder / "run")
     (folder / "run/results.json").unlink()
     finish(ce4l, folder / "run", data, stored)
+
+
+def test_public_names_keep_their_arguments_and_defaults():
+    for name, released in results(STORED, "signatures.json").items():
+        package, _, short = name.partition(".")
+        public = getattr(importlib.import_module(f"ce4l_avalanche.{package}"), short)
+        today = inspect.signature(public.__init__ if isinstance(public, type) else public).parameters
+        defaults = {p.name: None if p.default is p.empty else repr(p.default) for p in today.values()}
+        assert {argument: defaults.get(argument, "gone") for argument in released} == released, name
+
+
+@pytest.mark.parametrize(("name", "stored"), results(STORED, "digests.json").items(), ids=lambda value: str(value)[:12])
+def test_the_same_records_have_the_same_digest(name, stored, data):
+    folder = {"example": data, "demo": demo_folder()}.get(name) or shared(name)
+    assert {scenario: digest(named_scenario(scenario).read(open_layout(folder))) for scenario in stored} == stored

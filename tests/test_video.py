@@ -20,9 +20,9 @@ from torch.testing import assert_close
 
 from ce4l_avalanche import InputError
 from ce4l_avalanche.benchmarks import ContinualAssociation
-from ce4l_avalanche.data.detect import open_layout
-from ce4l_avalanche.data.encoders import FrameEncoder
-from ce4l_avalanche.data.video import VideoFile
+from ce4l_avalanche.data.layouts import open_layout
+from ce4l_avalanche.data.video.decoding import VideoFile
+from ce4l_avalanche.data.video.encoders import FrameEncoder
 from ce4l_avalanche.experiment import load_run
 from ce4l_avalanche.models.dual_encoder import DualEncoder, Lineup, Narrated, association_loss, load_lavila
 from ce4l_avalanche.models.timesformer import SpaceTimeBlock

@@ -1,16 +1,31 @@
-"""One benchmark generator for each scenario."""
+"""One benchmark generator for each scenario, and the parts to build another from."""
 
+from ..engine import Acceleration
 from .anticipation import ContinualAnticipation
 from .association import ContinualAssociation
-from .criterion import Acceleration
+from .base import Benchmark, NewInput
+from .clips import ClipSamples
 from .planning import ContinualPlanning
 from .recognition import ContinualRecognition
 from .segmentation import ContinualSegmentation
 from .skill import ContinualSkill
 from .video_language import ContinualVideoLanguage
 
+BUILT_IN: dict[str, type[Benchmark]] = {
+    "ContinualSegmentation": ContinualSegmentation,
+    "ContinualRecognition": ContinualRecognition,
+    "ContinualSkill": ContinualSkill,
+    "ContinualAnticipation": ContinualAnticipation,
+    "ContinualPlanning": ContinualPlanning,
+    "ContinualAssociation": ContinualAssociation,
+    "ContinualVideoLanguage": ContinualVideoLanguage,
+}
+"""By the names that gin files and stored runs use."""
+
 __all__ = [
     "Acceleration",
+    "Benchmark",
+    "ClipSamples",
     "ContinualAnticipation",
     "ContinualAssociation",
     "ContinualPlanning",
@@ -18,4 +33,5 @@ __all__ = [
     "ContinualSegmentation",
     "ContinualSkill",
     "ContinualVideoLanguage",
+    "NewInput",
 ]

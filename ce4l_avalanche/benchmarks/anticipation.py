@@ -1,7 +1,7 @@
 """Continual action anticipation."""
 
-from collections.abc import Sequence
-from typing import Any, Literal, Unpack
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Literal, Unpack
 
 import numpy as np
 import torch
@@ -12,29 +12,41 @@ from ..data.layout import Layout
 from ..data.records import Records, Window
 from ..errors import require_choice
 from ..evaluation.metrics import top5_recall
-from ..evaluation.scorer import Outcome, Scorer, to_numpy
-from .base import Folder, StreamOptions
-from .windows import WindowBenchmark
+from ..evaluation.scoring import Metric, Outcome, to_numpy
+from ..models.base import AdaptedModel
+from ..models.heads import RelationNetwork
+from ..models.heads.contract import Head
+from .base import Folder, Info, NewInput, StreamOptions
+from .clips import FORECASTING_RECIPE, ClipBenchmark, ClipSamples, last_window, likeliest_classes
+from .head_choice import HeadChoice
 
 
-class AnticipationScorer(Scorer):
-    metrics = ("top5_recall", "top5_recall_present")
-
-    def read(self, output: Tensor, y: Tensor, rng: np.random.Generator) -> list[Outcome]:
-        return list(zip(to_numpy(output), to_numpy(y), strict=True))
-
-    def score(self, predictions: Sequence[Any], targets: Sequence[Any]) -> dict[str, float]:
-        return top5_recall(np.stack(predictions), np.stack(targets))
-
-
-class ContinualAnticipation(WindowBenchmark):
+class ContinualAnticipation(ClipBenchmark):
     """Name the verbs or nouns of the action that starts a second after a two-second window.
 
-    y is multi-hot. For the other arguments see `Benchmark`.
+    x is [B, 5, C]. y is multi-hot, and like the output it is [B, classes].
+
+    :param data: the data folder. None is the simulated demo.
+    :param target: which kind of word to name.
+    :param lr: the learning rate that the schedule starts from.
+    :param head: makes a module from [B, 5, width] to [B, classes]. The default is `RelationNetwork`.
+    :param hidden: the default head's channels for each frame.
+    :param relation: its channels for each tuple of frames.
+    :param options: those of `Benchmark`.
     """
 
+    name = "anticipation"
+    variants: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "anticipation_verb": {"target": "verb"},
+        "anticipation_noun": {"target": "noun"},
+    }
+    metrics = (
+        Metric("top5_recall", top5_recall, better="higher"),
+        Metric("top5_recall_present", top5_recall, better="higher"),
+    )
     batch_size = 128
-    scorer = AnticipationScorer()
+    default_recipe = FORECASTING_RECIPE
+    paper_views = ("ego", "exo", "ego+exo")
 
     def __init__(
         self,
@@ -42,32 +54,42 @@ class ContinualAnticipation(WindowBenchmark):
         *,
         target: Literal["verb", "noun"] = "verb",
         lr: float = 0.003,
+        head: Head | None = None,
         hidden: int = 512,
         relation: int = 256,
         **options: Unpack[StreamOptions],
     ) -> None:
         require_choice("target", target, ("verb", "noun"))
-        self.name, self._word = f"anticipation_{target}", target
-        super().__init__(data, lr, hidden, relation, None, **options)
+        self.name = f"anticipation_{target}"
+        self._target = target
+        sizes = {"hidden": hidden, "relation": relation}
+        super().__init__(data, lr, HeadChoice(head, RelationNetwork, sizes, ContinualAnticipation), **options)
 
-    def _read(self, layout: Layout) -> Records[Window]:
-        records = layout.anticipation(self._word)
+    def read(self, layout: Layout) -> Records[Window]:
+        records = layout.anticipation(self._target)
         if len(records.classes) <= 5:
             records.notes.append("with five classes or fewer, any model has a perfect Top-5 recall")
         return records
 
-    def _targets(self) -> Tensor:
-        hot = np.zeros((len(self._items), len(self.classes)), dtype=np.float32)
-        for row, window in zip(hot, self._items, strict=True):
+    def load(self, items: Sequence[Window]) -> ClipSamples:
+        hot = np.zeros((len(items), len(self.classes)), dtype=np.float32)
+        for row, window in zip(hot, items, strict=True):
             row[list(window.labels)] = 1
-        return torch.from_numpy(hot)
+        return self._clips(items, torch.from_numpy(hot), "interpolate")
 
-    def _loss(self, output: Tensor, y: Tensor) -> Tensor:
+    def sample_class(self, row: int) -> int:
+        return self.items[row].labels[0]
+
+    def loss(self, output: Tensor, y: Tensor) -> Tensor:
         """-sum_c y_c log softmax(z)_c, with y not divided by its sum."""
         return F.cross_entropy(output, y)
 
-    def _guess(self, train: list[int], rows: list[int]) -> list[Outcome]:
+    def guess(self, train: list[int], rows: list[int]) -> list[Outcome]:
         """The task's five most frequent classes."""
-        targets = to_numpy(self._samples.targets)
+        targets = to_numpy(self.samples.targets)
         prior = targets[train].sum(0)
         return [(prior, targets[row]) for row in rows]
+
+    @classmethod
+    def predict_one(cls, model: AdaptedModel, new: NewInput, info: Info) -> dict[str, Any]:
+        return likeliest_classes(model(last_window(new))[0], info["classes"])

@@ -2,22 +2,26 @@
 
 import zlib
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Unpack
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torchvision.transforms import v2
 
-from ..data.egoexolearn import EgoExoLearn
-from ..data.encoders import weights_digest
+from ..data.features.audit import FeatureAudit, require_any
+from ..data.features.cache import store_spans
 from ..data.layout import Layout
-from ..data.loading import Samples
 from ..data.records import Item, Question, Records, Segment
-from ..data.store import resample, store_spans
-from ..data.video import VideoFile
+from ..data.video.decoding import VideoFile
+from ..data.video.encoders import weights_digest
+from ..engine.loading import Samples
+from ..engine.recipe import Recipe
 from ..errors import InputError, raise_problems, require_choice, require_range
-from ..evaluation.scorer import Outcome, Scorer
+from ..evaluation.metrics import accuracy
+from ..evaluation.scoring import Metric, Outcome
 from ..models.base import AdaptedModel
 from ..models.dual_encoder import (
     CONTEXT,
@@ -32,8 +36,7 @@ from ..models.dual_encoder import (
     association_loss,
     load_lavila,
 )
-from .base import Benchmark, Folder, NewInput, StreamOptions
-from .streams import Plan
+from .base import Benchmark, Folder, Info, NewInput, StreamOptions
 
 
 def read_clip(video: VideoFile, seconds: tuple[float, float], size: int, augment: bool) -> Tensor:
@@ -49,7 +52,8 @@ def clips_of(items: Sequence[Item]) -> list[Segment]:
 
 def footage_problems(clips: Sequence[Segment]) -> list[str]:
     """Open every video once, so that a bad one stops the run before training and not during it."""
-    problems, lengths = [], {}
+    problems = []
+    lengths = {}
     for path in dict.fromkeys(clip.video.footage for clip in clips):
         try:
             lengths[path] = VideoFile(path).seconds
@@ -71,7 +75,8 @@ class AssociationSamples(Samples):
 
         self.items = items
         distinct = {self._key(clip): clip for clip in clips_of(items)}
-        self.clips, self.ids = list(distinct.values()), {key: index for index, key in enumerate(distinct)}
+        self.clips = list(distinct.values())
+        self.ids = {key: index for index, key in enumerate(distinct)}
         texts = list(dict.fromkeys(item.text for item in items if isinstance(item, Segment)))
         self.tokens = dict(zip(texts, open_clip.tokenize(texts, CONTEXT), strict=True))
         if len({len(item.choices) for item in items if isinstance(item, Question)}) > 1:
@@ -79,10 +84,11 @@ class AssociationSamples(Samples):
         self.size = None if encoder == "features" else SIZES[encoder]["size"]
         if self.size:
             raise_problems(footage_problems(self.clips))
-            self.checksum = zlib.crc32(repr([clip.video.footage.stat().st_size for clip in self.clips]).encode())
+            self.checksum = zlib.crc32(str([clip.video.footage.stat().st_size for clip in self.clips]).encode())
         else:
             stored, places = store_spans((clip.span for clip in self.clips), FEATURE_FRAMES, "average")
-            self.values, self.checksum = stored.values, stored.checksum
+            self.values = stored.values
+            self.checksum = stored.checksum
             self.places = [places[clip.span] for clip in self.clips]
 
     @staticmethod
@@ -117,16 +123,26 @@ class AssociationSamples(Samples):
 class ContinualAssociation(Benchmark):
     """Train on clips and narrations; find a query's match among 20 clips of the other view.
 
-    A stream's view is its queries'. For the other arguments see `Benchmark`.
+    In training, x is `Narrated` and the output `Embeddings`. For a question, x is a `Lineup` and the output the
+    cosines [B, choices]. A stream's view is its queries'.
 
+    :param data: the data folder. None is the simulated demo.
     :param encoder: "lavila" is the paper's and needs `checkpoint`. "small" is a tiny untrained one on raw video, and
         "features" a light one on features. "auto" is LaViLa for real EgoExoLearn or when a checkpoint is given,
         "small" for simulated video, and otherwise "features".
+    :param checkpoint: LaViLa's file.
     :param lr: 1e-5 for LaViLa, which trains 5 epochs a task. The light encoders take 1e-3 and 40 epochs.
+    :param options: those of `Benchmark`.
     """
 
-    name, batch_size, drop_last = "association", 32, True
-    scorer = Scorer()
+    name = "association"
+    metrics = (Metric("top1", accuracy, better="higher"),)
+    model_class = DualEncoder
+    batch_size = 32
+    drop_last = True
+    default_recipe = Recipe(optimizer=partial(torch.optim.AdamW, weight_decay=0.01))
+    paper_views = ("ego", "exo", "ego+exo")
+    can_read_footage = True
 
     def __init__(
         self,
@@ -139,76 +155,96 @@ class ContinualAssociation(Benchmark):
     ) -> None:
         require_choice("encoder", encoder, ("auto", "lavila", "small", "features"))
         require_range(0, lr=lr)
-        self._encoder, self._checkpoint, self._lr = encoder, checkpoint, lr
+        self._asked_for = encoder
+        self._checkpoint = Path(checkpoint).expanduser() if checkpoint else None
+        self._lr = lr
         super().__init__(data, **options)
 
-    def _read(self, layout: Layout) -> Records[Item]:
-        records = layout.association()
-        if self._encoder == "auto" and records.items:
-            egoexolearn, simulated = isinstance(layout, EgoExoLearn), layout.is_simulated([])
-            if self._checkpoint or (egoexolearn and not simulated):
-                self._encoder = "lavila"
-            else:
-                filmed = simulated and clips_of(records.items[:1])[0].video.footage.is_file()
-                self._encoder = "small" if filmed else "features"
-        if (self._encoder == "lavila") != bool(self._checkpoint):
+    def read(self, layout: Layout) -> Records[Item]:
+        return layout.association()
+
+    def _choose_encoder(self, layout: Layout, items: Sequence[Item]) -> Encoder:
+        if self._asked_for != "auto":
+            return self._asked_for
+        simulated = layout.is_simulated()
+        if self._checkpoint or (layout.associates_footage and not simulated):
+            return "lavila"
+        filmed = simulated and clips_of(items[:1])[0].video.footage.is_file()
+        return "small" if filmed else "features"
+
+    def find_problems(self, layout: Layout, records: Records[Item], audit: FeatureAudit) -> list[str]:
+        if self._choose_encoder(layout, records.items) != "lavila":
+            return super().find_problems(layout, records, audit)
+        clips = clips_of(records.items)
+        require_any(sorted({clip.video.footage for clip in clips}), "Download the videos.")
+        return footage_problems(clips)
+
+    def load(self, items: Sequence[Item]) -> AssociationSamples:
+        self._encoder = self._choose_encoder(self.layout, items)
+        lavila = self._encoder == "lavila"
+        if lavila != bool(self._checkpoint):
             raise InputError(
                 "LaViLa's encoder and its checkpoint go together. "
                 "Give --bind 'ContinualAssociation.checkpoint=\"FILE\"', or train the light encoder with "
                 "--bind 'ContinualAssociation.encoder=\"features\"' and no checkpoint."
             )
-        records.official &= self._encoder == "lavila"
-        records.notes.append(f"association uses the {self._encoder} encoder")
-        return records
+        self.official = self.official and lavila
+        self.notes.append(f"association uses the {self._encoder} encoder")
+        self.epochs = 5 if lavila else 40
+        usual_lr = 1e-5 if lavila else 1e-3
+        self.lr = usual_lr if self._lr is None else self._lr
 
-    def _load(self, plan: Plan) -> tuple[Samples, int]:
-        assert self._encoder != "auto"
-        samples = AssociationSamples(self._items, self._encoder)
-        self.epochs = 5 if self._encoder == "lavila" else 40
-        self.model = {"kind": "DualEncoder", "encoder": self._encoder}
+        samples = AssociationSamples(items, self._encoder)
+        weights = weights_digest(self._checkpoint) or ""
+        samples.checksum = zlib.crc32(weights.encode(), samples.checksum)
+        return samples
+
+    def model_arguments(self) -> dict[str, Any]:
         if self._encoder == "features":
-            self.model["width"] = samples.values.shape[2]
-        weights = weights_digest(Path(self._checkpoint).expanduser() if self._checkpoint else None) or ""
-        return samples, zlib.crc32(weights.encode(), samples.checksum)
-
-    def _loss(self, output: Embeddings | Tensor, y: Tensor) -> Tensor:
-        return association_loss(output, y)
-
-    def _guess(self, train: list[int], rows: list[int]) -> list[Outcome]:
-        """Without video, every choice is as good as another: each is tried once."""
-        return [(choice, self._items[row].answer) for row in rows for choice in range(len(self._items[row].choices))]
+            return {"encoder": self._encoder, "width": self.samples.values.shape[2]}
+        return {"encoder": self._encoder}
 
     def make_model(self) -> AdaptedModel:
         model = super().make_model()
         if self._checkpoint and isinstance(model, DualEncoder):
-            load_lavila(model, Path(self._checkpoint).expanduser())
+            load_lavila(model, self._checkpoint)
         return model
 
-    def make_optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
-        lr = (1e-5 if self._encoder == "lavila" else 1e-3) if self._lr is None else self._lr
-        groups = [
-            {"params": [p for p in model.parameters() if (p.ndim >= 2) == decayed], "weight_decay": 0.01 * decayed}
-            for decayed in (True, False)
-        ]
-        return torch.optim.AdamW([group | {"protocol": {}} for group in groups], lr=lr)
+    def parameter_groups(self, model: nn.Module) -> list[dict[str, Any]]:
+        """Biases, norms and the logit scale have no weight decay."""
+        matrices = [parameter for parameter in model.parameters() if parameter.ndim >= 2]
+        others = [parameter for parameter in model.parameters() if parameter.ndim < 2]
+        return [{"params": matrices}, {"params": others, "weight_decay": 0.0}]
 
-    def _recipe(self) -> dict[str, Any]:
-        return super()._recipe() | {"reads_video": self._encoder != "features"}
+    def loss(self, output: Embeddings | Tensor, y: Tensor) -> Tensor:
+        return association_loss(output, y)
+
+    def outcomes(self, output: Tensor, y: Tensor, rng: np.random.Generator) -> list[Outcome]:
+        return list(zip(output.argmax(1).tolist(), y.tolist(), strict=True))
+
+    def guess(self, train: list[int], rows: list[int]) -> list[Outcome]:
+        """Without video, every choice is as good as another: each is tried once."""
+        questions = [self.items[row] for row in rows]
+        return [(choice, question.answer) for question in questions for choice in range(len(question.choices))]
+
+    def prediction_info(self) -> Info:
+        return super().prediction_info() | {"reads_video": self._encoder != "features"}
 
     @classmethod
-    def _predict(
-        cls, model: AdaptedModel, recipe: dict[str, Any], inputs: Sequence[NewInput], question: str | None
+    def predict(
+        cls, model: AdaptedModel, inputs: Sequence[NewInput], info: Info, question: str | None
     ) -> list[dict[str, Any]]:
         """The first file is the query, and the others are the choices."""
         if len(inputs) < 2:
             raise InputError("Association needs a query and its choices. Give at least two files, the query first.")
 
         def load(new: NewInput) -> Tensor:
-            if not recipe["reads_video"]:
-                return torch.from_numpy(resample(new.rows, FEATURE_FRAMES, "average"))
+            if not info["reads_video"]:
+                return new.clip(FEATURE_FRAMES)
             video = VideoFile(new.path)
-            return read_clip(video, (0, video.seconds), SIZES[recipe["model"]["encoder"]]["size"], False)
+            return read_clip(video, (0, video.seconds), SIZES[info["model"]["encoder"]]["size"], False)
 
         lineup = Lineup(torch.arange(len(inputs))[None], lambda ids: torch.stack([load(inputs[i]) for i in ids]))
-        cosines, names = model(lineup)[0], [str(new.path) for new in inputs[1:]]
+        cosines = model(lineup)[0]
+        names = [str(new.path) for new in inputs[1:]]
         return [{"match": names[cosines.argmax()], "cosines": dict(zip(names, cosines.tolist(), strict=True))}]

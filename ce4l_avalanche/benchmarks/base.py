@@ -1,70 +1,105 @@
-"""What every scenario shares: from a folder to Avalanche streams."""
+"""The base of every scenario."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, TypedDict
+from typing import Any, ClassVar, Self, TypedDict
 
 import numpy as np
 import torch
-from avalanche.benchmarks import CLScenario, benchmark_from_datasets, with_classes_timeline, with_task_labels
-from avalanche.benchmarks.utils import DataAttribute
-from avalanche.benchmarks.utils.classification_dataset import TaskAwareSupervisedClassificationDataset
-from avalanche.benchmarks.utils.data_attribute import TaskLabels
+from avalanche.benchmarks import CLScenario
+from matplotlib.figure import Figure
 from torch import Tensor, nn
-from torch.utils.data import Subset
 
-from ..data.detect import open_layout
-from ..data.layout import Layout, read_extraction
-from ..data.loading import Samples
+from ..data.features.audit import FeatureAudit
+from ..data.features.cache import resample
+from ..data.fingerprint import digest
+from ..data.layout import Layout
+from ..data.layouts import open_layout
 from ..data.records import Records
-from ..data.simulate import demo_folder
-from ..errors import raise_problems, require_range
-from ..evaluation.scorer import Outcome, Scorer
+from ..data.simulate.folder import demo_folder
+from ..data.video.provenance import read_extraction
+from ..engine.criterion import Criterion
+from ..engine.loading import Samples
+from ..engine.recipe import PLAIN, Recipe, own_rate, try_recipe
+from ..errors import InputError, raise_problems, require_range
+from ..evaluation.scoring import Metric, Outcome, Scores, score, to_numpy
 from ..models.base import AdaptedModel
-from .criterion import Criterion
-from .streams import Plan, plan_streams
+from .streams import avalanche_streams, plan_streams
 
 Folder = str | Path | None
+Info = dict[str, Any]
+"""What a run stores for prediction: the result of `Benchmark.prediction_info`."""
+_NO_DATA = Path("no data")
 
 
 class StreamOptions(TypedDict, total=False):
+    """The keyword arguments of `Benchmark`, which every scenario passes on to it."""
+
     features: Folder
     views: str | None
     seed: int
     tasks: Sequence[str | int] | None
     split: str | int | None
+    layout: Callable[..., Layout] | None
+    recipe: Recipe | None
 
 
 @dataclass
 class NewInput:
-    """A file to predict on. `rows` [T, C] are its features, unless the model reads video."""
+    """A file to predict on.
+
+    :param path: the file.
+    :param rows: its features [T, C]. They are empty if the model reads video.
+    :param rate: their rows a second, where that is known.
+    """
 
     path: Path
     rows: np.ndarray
     rate: float | None
 
+    def clip(self, steps: int = 5) -> Tensor:
+        """The whole file as one clip [steps, C], like those of `ClipSamples`."""
+        return torch.from_numpy(resample(self.rows, steps, "average"))
+
 
 class Benchmark(CLScenario):
-    """An Avalanche benchmark that also knows its model, loss, optimiser and scores.
+    """An Avalanche benchmark that also knows its model, loss, optimiser and metrics.
+
+    A scenario sets `name`, `metrics` and `model_class`, and writes `read`, `load`, `model_arguments` and `loss`.
+    All else has a default. If it has settings, its `__init__` stores them, and calls this one as its last step.
 
     :param data: the data folder. None is the simulated demo.
     :param features: where the features are, if not inside `data`.
     :param views: the views to train on, joined by "+". The default is all. Every view is scored.
-    :param seed: sets the task order, the model's first weights and the scorer's draws.
+    :param seed: sets the task order, the model's first weights and the draws of `outcomes`.
     :param tasks: the tasks in training order. The others form the `excluded_*` streams.
     :param split: which of several MS-TCN splits.
+    :param layout: the `Layout` class that reads `data`, if more than one recognises it.
+    :param recipe: what to change of the scenario's optimiser, schedule, clipping and restart.
     """
 
     name: str
-    scorer: Scorer
-    epochs: int
-    batch_size: int
-    eval_batch_size: ClassVar[int] = 256
+    """In results and in the names of folders."""
+    metrics: Sequence[Metric]
+    """The first is the headline."""
+    model_class: ClassVar[Callable[..., AdaptedModel]]
+    """Makes the model of `model_arguments`."""
+    epochs: int = 20
+    batch_size: int = 16
+    eval_batch_size: int = 256
+    lr: float = 1e-3
+    default_recipe: Recipe = Recipe()
+    """What it leaves at "auto" is Adam, with no schedule, clipping or restart."""
     drop_last: ClassVar[bool] = False
-    model: dict[str, Any]
-    """`kind` names an `AdaptedModel` class, and the rest are its arguments."""
+    """Whether training leaves out a short last batch."""
+    variants: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    """Where settings choose among scenarios with names of their own: name -> those settings."""
+    paper_views: ClassVar[Sequence[str]] = ()
+    """The training views of its runs in the CE4L paper, if it is there."""
+    can_read_footage: ClassVar[bool] = False
+    """Whether some of its models take raw video."""
 
     def __init__(
         self,
@@ -75,108 +110,178 @@ class Benchmark(CLScenario):
         seed: int = 0,
         tasks: Sequence[str | int] | None = None,
         split: str | int | None = None,
+        layout: Callable[..., Layout] | None = None,
+        recipe: Recipe | None = None,
     ) -> None:
+        self._require_complete()
+        if data is _NO_DATA:
+            return
         require_range(0, 2**32 - 1, seed=seed)
-        self._layout = layout = open_layout(demo_folder() if data is None else data, features, split)
-        records = self._read(layout)
-        raise_problems(layout.problems)
-        plan = plan_streams(records, layout.root, views, tasks, seed)
-        self.seed, self.tasks, self.views, self.classes = seed, plan.tasks, plan.views, records.classes
-        self.notes, self.simulated = records.notes, layout.is_simulated(plan.items)
-        for name, found in plan.streams.items():
-            if empty := [task for task, rows in found.items() if not rows]:
-                self.notes.append(f"{name} has no sample of {', '.join(empty)}, so its means cover the other tasks")
-        self._items: list[Any] = plan.items
-        self._samples, checksum = self._load(plan)
-        self._rows = plan.streams
-        whole_stream = set(plan.tasks) == set(records.tasks or (item.task for item in records.items))
-        self._official = records.official and whole_stream and not self.simulated
-        self._fingerprint = hashlib.sha256(f"{records.digest()}{checksum}".encode()).hexdigest()[:16]
-        self.stream_tasks = {name: list(rows) for name, rows in plan.streams.items() if name != "train"}
-        self.criterion = Criterion(self._loss, self._samples, self.drop_last)
-        datasets = {name: [self._dataset(rows) for rows in found.values()] for name, found in plan.streams.items()}
-        streams = list(with_classes_timeline(with_task_labels(benchmark_from_datasets(**datasets))).streams.values())
+        self.seed = seed
+        self.layout = open_layout(demo_folder() if data is None else data, features, split, layout)
+        records = self.read(self.layout)
+        raise_problems(self.layout.problems)
+
+        plan = plan_streams(records, self.layout.root, views, tasks, seed)
+        self.tasks = plan.tasks
+        self.views = plan.views
+        self.classes = records.classes
+        self.notes = records.notes + plan.notes
+        self.items: list[Any] = plan.items
+        self.rows = plan.streams
+        """stream -> task -> places in `items` and in `samples`."""
+        self.simulated = self.layout.is_simulated(plan.items)
+        self.official = records.official and plan.has_usual_tasks and not self.simulated
+        """Whether the samples and tasks are those of the CE4L benchmark."""
+
+        self.samples: Any = self.load(self.items)
+        if not isinstance(self.samples, Samples) or len(self.samples) != len(self.items):
+            raise InputError(f"{type(self).__name__}.load must give Samples with one sample for each of its items.")
+        self.fingerprint = hashlib.sha256(f"{digest(records)}{self.samples.checksum}".encode()).hexdigest()[:16]
+        self.criterion = Criterion(self.loss, self._complete(recipe), self.samples, self.drop_last)
+
+        self.stream_tasks = {name: list(by_task) for name, by_task in self.rows.items() if name != "train"}
+        """The evaluation streams, and the task of each of their experiences."""
+        streams = avalanche_streams(self.rows, self.samples, self.sample_class)
         super().__init__(streams)
         for stream in streams:
             stream.benchmark = self
-            for experience, task in zip(stream, plan.streams[stream.name], strict=True):
-                experience.task_name = task
 
-    def _dataset(self, rows: list[int]) -> TaskAwareSupervisedClassificationDataset:
-        # Task label 0 throughout: any other would tell the task to the model, and make Joint oversample.
-        attributes = [DataAttribute([self._target(row) for row in rows], "targets"), TaskLabels([0] * len(rows))]
-        return TaskAwareSupervisedClassificationDataset(
-            [Subset(self._samples, rows)],
-            data_attributes=[*attributes, DataAttribute(rows, "rows")],
-            collate_fn=self._samples.collate,
-        )
+    @classmethod
+    def without_data(cls, **settings: Any) -> Self:
+        """The scenario with its `settings` alone. `ce4l check` and `ce4l simulate` call its `read`."""
+        return cls(_NO_DATA, **settings)
 
-    def _read(self, layout: Layout) -> Records[Any]:
+    def _require_complete(self) -> None:
+        lacking = [name for name in ("name", "metrics", "model_class") if not getattr(self, name, None)]
+        for method in ("read", "load", "model_arguments", "loss"):
+            if getattr(type(self), method) is getattr(Benchmark, method):
+                lacking.append(f"{method}()")
+        if lacking:
+            raise InputError(f"The scenario {type(self).__name__} lacks {', '.join(lacking)}. See docs/extending.md.")
+        names = {metric.name for metric in self.metrics if isinstance(metric, Metric)}
+        if len(names) < len(self.metrics):
+            raise InputError(f"{type(self).__name__}.metrics must be evaluation.Metric objects with distinct names.")
+
+    def _complete(self, changes: Recipe | None) -> Recipe:
+        recipe = self.default_recipe.over(PLAIN)
+        if changes is None:
+            return recipe
+        if not isinstance(changes, Recipe):
+            raise InputError(f"recipe is {changes!r}. Give a Recipe(...), with the brackets.")
+        recipe = changes.over(recipe)
+        try_recipe(recipe, self.lr)
+        if own_rate(recipe) is not None:
+            self.notes.append(f"the optimiser's own lr, {own_rate(recipe)}, takes the place of the scenario's")
+        return recipe
+
+    # What a scenario writes
+
+    def read(self, layout: Layout) -> Records[Any]:
+        """The items of every task, view and split, such as `layout.segments()`."""
         raise NotImplementedError
 
-    def _load(self, plan: Plan) -> tuple[Samples, int]:
-        """The samples of `plan.items` and a checksum of their features. Sets `model`, and may add streams."""
+    def load(self, items: Sequence[Any]) -> Samples:
+        """One sample (x, y) for each of the `items`, in their order."""
         raise NotImplementedError
 
-    def _target(self, row: int) -> int:
-        """One class for each sample, for the stock plugins that balance by class."""
+    def model_arguments(self) -> dict[str, Any]:
+        """For `model_class`. A run stores them, so they are JSON values or classes. Call the features' C `width`."""
+        raise NotImplementedError
+
+    def loss(self, output: Any, y: Any) -> Tensor:
+        """One number, from the model's `output` [B, ...] and the targets `y` [B, ...]."""
+        raise NotImplementedError
+
+    # What it may write
+
+    def outcomes(self, output: Any, y: Any, rng: np.random.Generator) -> list[Outcome]:
+        """A (prediction, target) for each sample of a batch, for the metrics. By default, its rows as arrays.
+
+        :param rng: for predictions that are drawn at random.
+        """
+        return list(zip(to_numpy(output), to_numpy(y), strict=True))
+
+    def guess(self, train: list[int], rows: list[int]) -> list[Outcome]:
+        """The outcomes of a predictor that sees no video. By default there are none, and so no label-only score.
+
+        :param train: the places in `items` of one task's training samples.
+        :param rows: the places of its samples to guess.
+        """
+        return []
+
+    def picture(self, outcomes: Mapping[str, Sequence[Outcome]]) -> Figure | None:
+        """For TensorBoard: predictions beside the truth, given the `outcomes` of each task."""
+        return None
+
+    def sample_class(self, row: int) -> int:
+        """One class for the sample at `row`, for the stock plugins that balance by class."""
         return 0
 
-    def _loss(self, output: Any, y: Any) -> Tensor:
-        raise NotImplementedError
+    def parameter_groups(self, model: nn.Module) -> Iterable[Any]:
+        """What the optimiser gets: the parameters of `model`, or groups of them with settings of their own."""
+        return model.parameters()
 
-    def _guess(self, train: list[int], rows: list[int]) -> list[Outcome]:
-        """The label-only outcomes on `rows` of one task, whose training rows are `train`."""
-        raise NotImplementedError
+    def find_problems(self, layout: Layout, records: Records[Any], audit: FeatureAudit) -> list[str]:
+        """For `ce4l check`: what is wrong with the files that `records` need. By default, with their features."""
+        return audit.problems(records.items)
 
-    def _training_rows(self) -> list[int]:
-        return [row for rows in self._rows["train"].values() for row in rows]
+    @property
+    def needs(self) -> str:
+        """Names the data that `read` asks for. `ce4l check` judges variants with the same needs together."""
+        return self.name
 
-    def label_only(self, stream: str) -> tuple[list[dict[str, float] | None], dict[str, float] | None]:
-        """What a predictor that sees no video scores on each task of a stream, and on all its samples."""
-        train = self._rows["train"]
-        outcomes = [
-            self._guess(train.get(task) or self._training_rows(), rows) if rows else []
-            for task, rows in self._rows[stream].items()
-        ]
-        pooled = [outcome for some in outcomes for outcome in some]
-        return [self.scorer.score_outcomes(some) for some in outcomes], self.scorer.score_outcomes(pooled)
+    def prediction_info(self) -> Info:
+        """All that `predict` needs once the data is gone, as JSON values. Add your own to it."""
+        files = {span.file for span in self.items[0].spans()}
+        videos = [item.video for item in self.items if hasattr(item, "video")] or self.layout.videos()
+        rates = {video.rate for video in videos}
+        folder = self.layout.features_folder
+        extracted = any(file.path.is_relative_to(folder) for file in files)
+        return {
+            "model": self.model_arguments(),
+            "classes": self.classes,
+            "rate": rates.pop() if len(rates) == 1 else None,
+            "channels_first": any(file.channels_first for file in files),
+            "extraction": read_extraction(folder) if extracted else None,
+        }
+
+    @classmethod
+    def predict_one(cls, model: AdaptedModel, new: NewInput, info: Info) -> dict[str, Any]:
+        """The answer of `ce4l predict` for one file, as JSON values. `info` is what `prediction_info` gave."""
+        raise InputError(f"{cls.__name__} has no predict_one(), so its runs cannot predict. Write it.")
+
+    @classmethod
+    def predict(
+        cls, model: AdaptedModel, inputs: Sequence[NewInput], info: Info, question: str | None
+    ) -> list[dict[str, Any]]:
+        """Write this in place of `predict_one` if an answer needs several files, or the user's `question`.
+
+        It calls the model once for each answer.
+        """
+        return [cls.predict_one(model, new, info) for new in inputs]
+
+    # What users call
 
     def make_model(self) -> AdaptedModel:
         """A new model, with the same first weights for the same seed."""
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.seed)
-            return build_model(self.model)
+            return type(self).model_class(**self.model_arguments())
 
     def make_optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
-        raise NotImplementedError
+        """The recipe's optimiser for `model`. `criterion` applies the rest of the recipe to it."""
+        return self.criterion.make_optimizer(self.parameter_groups(model), self.lr)
 
-    def _recipe(self) -> dict[str, Any]:
-        """All that `_predict` needs once the data is gone."""
-        files = {span.file for span in self._items[0].spans()}
-        video = getattr(self._items[0], "video", None)
-        rates = {v.rate for v in ([video] if self._layout.name == "EgoExoLearn" and video else self._layout.videos())}
-        return {
-            "model": self.model,
-            "classes": self.classes,
-            "rate": rates.pop() if len(rates) == 1 else None,
-            "channels_first": any(file.channels_first for file in files),
-            "extraction": read_extraction(self._layout.extracted_folder)
-            if any(file.path.is_relative_to(self._layout.extracted_folder) for file in files)
-            else None,
-        }
+    def training_rows(self) -> list[int]:
+        """The places in `items` of all the training samples, task after task."""
+        return [row for rows in self.rows["train"].values() for row in rows]
 
-    @classmethod
-    def _predict(
-        cls, model: AdaptedModel, recipe: dict[str, Any], inputs: Sequence[NewInput], question: str | None
-    ) -> list[dict[str, Any]]:
-        """Answers for new files, as plain values. Calls the model once for each answer."""
-        return [cls._predict_one(model, recipe, one) for one in inputs]
-
-    @classmethod
-    def _predict_one(cls, model: AdaptedModel, recipe: dict[str, Any], new: NewInput) -> dict[str, Any]:
-        raise NotImplementedError
-
-
-def build_model(spec: dict[str, Any]) -> AdaptedModel:
-    return AdaptedModel.kinds[spec["kind"]](**{key: value for key, value in spec.items() if key != "kind"})
+    def label_only(self, stream: str) -> tuple[list[Scores | None], Scores | None]:
+        """What a predictor that sees no video scores on each task of the named `stream`, and on all its samples."""
+        by_task = []
+        for task, rows in self.rows[stream].items():
+            train = self.rows["train"].get(task) or self.training_rows()
+            by_task.append(self.guess(train, rows) if rows else [])
+        pooled = [outcome for outcomes in by_task for outcome in outcomes]
+        return [score(self.metrics, outcomes) for outcomes in by_task], score(self.metrics, pooled)

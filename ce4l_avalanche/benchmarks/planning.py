@@ -8,64 +8,75 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..data.layout import PLAN_STEPS, Layout
+from ..data.derived import PLAN_STEPS
+from ..data.layout import Layout
 from ..data.records import Records, Window
 from ..evaluation.metrics import planning_scores, sample_plans
-from ..evaluation.scorer import Outcome, Scorer, to_numpy
+from ..evaluation.scoring import Metric, Outcome, to_numpy
 from ..models.base import AdaptedModel
-from .base import Folder, NewInput, StreamOptions
-from .windows import WindowBenchmark
+from ..models.heads import RelationNetwork
+from ..models.heads.contract import Head
+from .base import Folder, Info, NewInput, StreamOptions
+from .clips import FORECASTING_RECIPE, ClipBenchmark, ClipSamples, last_window
+from .head_choice import HeadChoice
 
 PRIOR_DRAWS = 20
 
 
-class PlanningScorer(Scorer):
-    metrics = ("aued", "ed@8")
+class ContinualPlanning(ClipBenchmark):
+    """Name the next eight steps from a two-second window. x is [B, 5, C], y [B, 8], and the output [B, 8, classes].
 
-    def read(self, output: Tensor, y: Tensor, rng: np.random.Generator) -> list[Outcome]:
-        return list(zip(sample_plans(to_numpy(output.softmax(-1)), rng), to_numpy(y), strict=True))
-
-    def score(self, predictions: Sequence[Any], targets: Sequence[Any]) -> dict[str, float]:
-        return planning_scores(np.stack(predictions), np.stack(targets))
-
-
-class ContinualPlanning(WindowBenchmark):
-    """Name the next eight steps from a two-second window. The output is [B, 8, classes].
-
-    For the other arguments see `Benchmark`.
+    :param data: the data folder. None is the simulated demo.
+    :param lr: the learning rate that the schedule starts from.
+    :param head: makes a module from [B, 5, width] to [B, 8 x classes]. The default is `RelationNetwork`.
+    :param hidden: the default head's channels for each frame.
+    :param relation: its channels for each tuple of frames.
+    :param options: those of `Benchmark`.
     """
 
-    name, batch_size = "planning", 16
-    scorer = PlanningScorer()
+    name = "planning"
+    metrics = (Metric("aued", planning_scores, better="lower"), Metric("ed@8", planning_scores, better="lower"))
+    steps = PLAN_STEPS
+    default_recipe = FORECASTING_RECIPE
+    paper_views = ("ego", "exo", "ego+exo")
 
     def __init__(
         self,
         data: Folder = None,
         *,
         lr: float = 0.003,
+        head: Head | None = None,
         hidden: int = 512,
         relation: int = 256,
         **options: Unpack[StreamOptions],
     ) -> None:
-        super().__init__(data, lr, hidden, relation, PLAN_STEPS, **options)
+        sizes = {"hidden": hidden, "relation": relation}
+        super().__init__(data, lr, HeadChoice(head, RelationNetwork, sizes, ContinualPlanning), **options)
 
-    def _read(self, layout: Layout) -> Records[Window]:
+    def read(self, layout: Layout) -> Records[Window]:
         return layout.planning()
 
-    def _targets(self) -> Tensor:
-        return torch.tensor([window.labels for window in self._items])
+    def load(self, items: Sequence[Window]) -> ClipSamples:
+        return self._clips(items, torch.tensor([window.labels for window in items]), "interpolate")
 
-    def _loss(self, output: Tensor, y: Tensor) -> Tensor:
+    def sample_class(self, row: int) -> int:
+        return self.items[row].labels[0]
+
+    def loss(self, output: Tensor, y: Tensor) -> Tensor:
         return F.cross_entropy(output.flatten(0, 1), y.flatten())
 
-    def _guess(self, train: list[int], rows: list[int]) -> list[Outcome]:
+    def outcomes(self, output: Tensor, y: Tensor, rng: np.random.Generator) -> list[Outcome]:
+        return list(zip(sample_plans(to_numpy(output.softmax(-1)), rng), to_numpy(y), strict=True))
+
+    def guess(self, train: list[int], rows: list[int]) -> list[Outcome]:
         """Plans sampled from the task's class frequencies at each step. Repeated draws steady the figure."""
-        targets, rng = self._samples.targets.cpu(), np.random.default_rng(0)
+        targets = self.samples.targets.cpu()
         prior = to_numpy(F.one_hot(targets[train], len(self.classes)).sum(0))
         priors = np.broadcast_to(prior, (len(rows), *prior.shape))
+        rng = np.random.default_rng(0)
         plans = np.concatenate([sample_plans(priors, rng) for _ in range(PRIOR_DRAWS)])
         return list(zip(plans, to_numpy(targets[rows * PRIOR_DRAWS]), strict=True))
 
     @classmethod
-    def _predict_one(cls, model: AdaptedModel, recipe: dict[str, Any], new: NewInput) -> dict[str, Any]:
-        return {"plan": [recipe["classes"][label] for label in cls._probabilities(model, new).argmax(-1)]}
+    def predict_one(cls, model: AdaptedModel, new: NewInput, info: Info) -> dict[str, Any]:
+        return {"plan": [info["classes"][label] for label in model(last_window(new))[0].argmax(-1)]}

@@ -15,13 +15,14 @@ from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from ..data.features import length_slack
-from ..data.loading import Samples
+from ..data.features.audit import length_slack
+from ..data.features.cache import store_spans
+from ..data.fingerprint import narration_text
 from ..data.records import Query
-from ..data.store import store_spans
+from ..engine.loading import Samples
 from ..errors import raise_problems
-from ..models.language import FrozenLanguageModel
-from ..models.video_language import PAD, SPANS, Answers, Asked, pad_prompts
+from ..models.language.frozen import FrozenLanguageModel
+from ..models.language.model import PAD, SPANS, Answers, Asked, pad_prompts
 
 LETTERS = string.ascii_uppercase
 
@@ -52,7 +53,8 @@ class QuerySamples(Samples):
         rng = random.Random(seed)
         self.queries = [replace(q, options=tuple(rng.sample(q.options, len(q.options)))) for q in queries]
         prompts, self.texts = zip(*map(_worded, self.queries), strict=True)
-        self.prompts, self.answers = [*map(language.prompt, prompts)], [*map(language.answer, self.texts)]
+        self.prompts = [language.prompt(text) for text in prompts]
+        self.answers = [language.answer(text) for text in self.texts]
         raise_problems(
             [
                 f"{query.clip.where}: the query takes {size} tokens, more than the limit of {max_tokens}. "
@@ -62,8 +64,9 @@ class QuerySamples(Samples):
             ]
         )
         stored, places = store_spans((query.clip for query in queries), frames, "average")
-        narrations = repr({query.clip.file: query.narrations for query in queries})
-        self.values, self.checksum, self.verbs = stored.values, zlib.crc32(narrations.encode(), stored.checksum), verbs
+        self.values = stored.values
+        self.checksum = zlib.crc32(narration_text(queries).encode(), stored.checksum)
+        self.verbs = verbs
         self.places = [places[query.clip] for query in queries]
         lengths = (stored.lengths[query.clip.file] for query in queries)
         self.bounds = [(q.clip.start, min(q.clip.stop or rows, rows)) for q, rows in zip(queries, lengths, strict=True)]
@@ -86,10 +89,13 @@ class QuerySamples(Samples):
         return ((np.array(self.queries[row].moment) - first) / (stop - first)).clip(0, 1)
 
     def __getitem__(self, row: int) -> tuple[Asked, Answers]:
-        query, (first, stop), frames = self.queries[row], self.bounds[row], self.values.shape[1]
+        query = self.queries[row]
+        first, stop = self.bounds[row]
+        frames = self.values.shape[1]
         heard = [n for n in query.narrations if n.start < stop and n.stop > first]
         edges = np.linspace(first, stop, frames + 1)
-        windows, verbs = np.zeros((len(heard), frames), np.float32), np.zeros((len(heard), self.verbs), np.float32)
+        windows = np.zeros((len(heard), frames), np.float32)
+        verbs = np.zeros((len(heard), self.verbs), np.float32)
         for index, narration in enumerate(heard):
             windows[index] = (edges[:-1] < narration.stop) & (edges[1:] > narration.start)
             verbs[index, list(narration.verbs)] = 1
@@ -115,7 +121,8 @@ class BlindModel:
     """
 
     def __init__(self, samples: QuerySamples, train: Sequence[int]) -> None:
-        self.samples, queries = samples, samples.queries
+        self.samples = samples
+        queries = samples.queries
         self.rows: dict[str, list[int]] = defaultdict(list)
         for row in train:
             self.rows[queries[row].question].append(row)
@@ -149,7 +156,8 @@ def _covering(spans: np.ndarray) -> np.ndarray:
     """Five of the spans, each in turn the one that overlaps most of those not yet matched."""
     shared = (np.minimum.outer(spans[:, 1], spans[:, 1]) - np.maximum.outer(spans[:, 0], spans[:, 0])).clip(min=0)
     lengths = spans[:, 1] - spans[:, 0]
-    matches, chosen = 3 * shared > np.add.outer(lengths, lengths), []
+    matches = 3 * shared > np.add.outer(lengths, lengths)  # An IoU above 0.5.
+    chosen = []
     for _ in range(SPANS):
         chosen.append(matches.sum(1).argmax())
         matches = matches & ~matches[chosen[-1]]

@@ -1,55 +1,78 @@
 """Continual action recognition."""
 
 from collections import Counter
-from typing import Unpack
+from collections.abc import Sequence
+from typing import Any, Unpack
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from ..data.layout import Layout
 from ..data.records import Records, Segment
-from ..evaluation.scorer import Outcome, Scorer
-from .base import Folder, StreamOptions
-from .windows import WindowBenchmark
+from ..engine.recipe import Recipe
+from ..evaluation.metrics import accuracy
+from ..evaluation.scoring import Metric, Outcome
+from ..models.base import AdaptedModel
+from ..models.heads import RelationNetwork
+from ..models.heads.contract import Head
+from .base import Folder, Info, NewInput, StreamOptions
+from .clips import ClipBenchmark, ClipSamples, likeliest_classes
+from .head_choice import HeadChoice
 
 
-class ContinualRecognition(WindowBenchmark):
+class ContinualRecognition(ClipBenchmark):
     """Classify a segment from the means of its five parts. It is not in the paper, so the settings are ours.
 
-    For the other arguments see `Benchmark`.
+    x is [B, 5, C], y [B], and the output [B, classes].
+
+    :param data: the data folder. None is the simulated demo.
+    :param lr: the learning rate.
+    :param head: makes a module from [B, 5, width] to [B, classes]. The default is `RelationNetwork`.
+    :param hidden: the default head's channels for each frame.
+    :param relation: its channels for each tuple of frames.
+    :param options: those of `Benchmark`.
     """
 
-    name, batch_size, resampling = "recognition", 16, "average"
-    scorer = Scorer()
+    name = "recognition"
+    metrics = (Metric("top1", accuracy, better="higher"),)
+    default_recipe = Recipe(restart=True)
 
     def __init__(
         self,
         data: Folder = None,
         *,
         lr: float = 0.001,
+        head: Head | None = None,
         hidden: int = 256,
         relation: int = 128,
         **options: Unpack[StreamOptions],
     ) -> None:
-        super().__init__(data, lr, hidden, relation, None, **options)
+        sizes = {"hidden": hidden, "relation": relation}
+        super().__init__(data, lr, HeadChoice(head, RelationNetwork, sizes, ContinualRecognition), **options)
 
-    def _read(self, layout: Layout) -> Records[Segment]:
+    def read(self, layout: Layout) -> Records[Segment]:
         return layout.segments()
 
-    def _target(self, row: int) -> int:
-        return self._items[row].label
+    def load(self, items: Sequence[Segment]) -> ClipSamples:
+        return self._clips(items, torch.tensor([segment.label for segment in items]), "average")
 
-    def _targets(self) -> Tensor:
-        return torch.tensor([segment.label for segment in self._items])
+    def sample_class(self, row: int) -> int:
+        return self.items[row].label
 
-    def _loss(self, output: Tensor, y: Tensor) -> Tensor:
+    def loss(self, output: Tensor, y: Tensor) -> Tensor:
         return F.cross_entropy(output, y)
 
-    def _guess(self, train: list[int], rows: list[int]) -> list[Outcome]:
-        """The most frequent training class of the whole stream."""
-        commonest = Counter(map(self._target, sorted(self._training_rows()))).most_common(1)[0][0]
-        return [(commonest, self._target(row)) for row in rows]
+    def outcomes(self, output: Tensor, y: Tensor, rng: np.random.Generator) -> list[Outcome]:
+        return list(zip(output.argmax(1).tolist(), y.tolist(), strict=True))
 
-    def make_optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
-        return torch.optim.Adam([{"params": model.parameters(), "protocol": {"restart": True}}], lr=self._lr)
+    def guess(self, train: list[int], rows: list[int]) -> list[Outcome]:
+        """The most frequent training class of the whole stream."""
+        counts = Counter(self.sample_class(row) for row in sorted(self.training_rows()))
+        commonest, _ = counts.most_common(1)[0]
+        return [(commonest, self.sample_class(row)) for row in rows]
+
+    @classmethod
+    def predict_one(cls, model: AdaptedModel, new: NewInput, info: Info) -> dict[str, Any]:
+        return likeliest_classes(model(new.clip()[None])[0], info["classes"])

@@ -1,30 +1,32 @@
 """Continual temporal action segmentation."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Unpack
 
 import numpy as np
 import torch
 from matplotlib.figure import Figure
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from ..data.features.cache import store_timelines
 from ..data.layout import Layout
-from ..data.loading import Samples
-from ..data.own import OwnData
 from ..data.records import Records, Timeline
-from ..data.store import store_timelines
+from ..engine.loading import Samples
+from ..engine.recipe import Recipe
 from ..errors import InputError, require_range, suggest
 from ..evaluation import figures
-from ..evaluation.scorer import Outcome, Scorer, to_numpy
+from ..evaluation.scoring import Metric, Outcome, to_numpy
 from ..evaluation.segmentation import runs, segmentation_scores
 from ..models.base import AdaptedModel
-from ..models.mstcn import PADDING_LABEL, Padded, segmentation_loss
-from .base import Benchmark, Folder, NewInput, StreamOptions
-from .streams import Plan
+from ..models.heads import MSTCN
+from ..models.heads.contract import Head
+from ..models.segmenter import PADDING_LABEL, Padded, Segmenter, segmentation_loss
+from .base import Benchmark, Folder, Info, NewInput, StreamOptions
+from .head_choice import HeadChoice
 
-PAPER_STRIDE, PAPER_RATE = 5, 5
+PAPER_RATE = 5
 TASKS_PICTURED = 8
 
 
@@ -33,7 +35,9 @@ class TimelineSamples(Samples):
 
     def __init__(self, timelines: Sequence[Timeline], stride: int) -> None:
         stored, starts = store_timelines(timelines, stride)
-        self.values, self.checksum, self.stride = stored.values, stored.checksum, stride
+        self.values = stored.values
+        self.checksum = stored.checksum
+        self.stride = stride
         self.starts = [starts[timeline.video.features] for timeline in timelines]
         self.labels = [timeline.labels[: stored.lengths[timeline.video.features]] for timeline in timelines]
         self.training = [timeline.split == "train" for timeline in timelines]
@@ -49,43 +53,42 @@ class TimelineSamples(Samples):
         return self.values[self.starts[row] : self.starts[row] + len(strided)], y
 
     def join(self, xs: Sequence[Tensor], ys: Sequence[Tensor]) -> tuple[Tensor | Padded, Tensor]:
-        x, lengths = pad_sequence(list(xs), batch_first=True), tuple(map(len, xs))
-        return x if len(set(lengths)) == 1 else Padded(x, lengths), pad_sequence(list(ys), True, PADDING_LABEL)
+        x = pad_sequence(list(xs), batch_first=True)
+        y = pad_sequence(list(ys), batch_first=True, padding_value=PADDING_LABEL)
+        lengths = tuple(map(len, xs))
+        return (x if len(set(lengths)) == 1 else Padded(x, lengths)), y
 
 
-class SegmentationScorer(Scorer):
-    metrics = ("acc", "edit", "f1@10", "f1@25", "f1@50", "f1@avg")
-
-    def __init__(self, classes: list[str], stride: int, background: int | None) -> None:
-        self.classes, self.stride, self.background = classes, stride, background
-
-    def read(self, output: Tensor, y: Tensor, rng: np.random.Generator) -> list[Outcome]:
-        predictions = to_numpy(output[:, -1].argmax(-1)).astype(np.int32)
-        if y.shape[1] != predictions.shape[1]:
-            predictions = predictions.repeat(self.stride, 1)
-        targets = [labels[labels != PADDING_LABEL] for labels in to_numpy(y).astype(np.int32)]
-        return [(guess[: len(labels)], labels) for guess, labels in zip(predictions, targets, strict=True)]
-
-    def score(self, predictions: Sequence[Any], targets: Sequence[Any]) -> dict[str, float]:
-        return segmentation_scores(predictions, targets, self.background)
-
-    def picture(self, outcomes: Mapping[str, Sequence[Outcome]]) -> Figure:
-        strips = {}
-        for task, videos in list(outcomes.items())[:TASKS_PICTURED]:
-            strips[f"{task}: true"], strips[f"{task}: predicted"] = videos[0][::-1]
-        return figures.timelines(strips, self.classes)
+def _metrics(background: int | None) -> list[Metric]:
+    scores = partial(segmentation_scores, background=background)
+    return [Metric(name, scores, better="higher") for name in ("acc", "edit", "f1@10", "f1@25", "f1@50", "f1@avg")]
 
 
 class ContinualSegmentation(Benchmark):
-    """Label every frame, with MS-TCN. For the other arguments see `Benchmark`.
+    """Label every frame. x is [B, T, C], y [B, T], and the output [B, stages, T, classes].
 
+    :param data: the data folder. None is the simulated demo.
     :param stride: the model sees every stride-th row. The default is the paper's 5; for your own data it is
         whatever comes closest to the paper's 5 rows a second.
     :param background: a class, by name or index, to leave out of Edit and F1. By default every class counts.
+    :param lr: the learning rate.
+    :param smoothing: the weight of the loss on changes between neighbouring steps.
+    :param head: makes a module from [B, T, width] to [B, T, classes] or [B, stages, T, classes]. Every stage is
+        trained, and the last is scored. The default is `MSTCN`.
+    :param stages: of the default head.
+    :param layers: in each of its stages.
+    :param channels: inside its stages.
+    :param options: those of `Benchmark`.
     """
 
-    name, epochs, batch_size, eval_batch_size = "segmentation", 150, 1, 1
-    _samples: TimelineSamples
+    name = "segmentation"
+    metrics = _metrics(background=None)
+    model_class = Segmenter
+    epochs = 150
+    batch_size = 1
+    eval_batch_size = 1
+    default_recipe = Recipe(restart=True)
+    paper_views = ("ego", "exo", "ego+exo")
 
     def __init__(
         self,
@@ -95,63 +98,86 @@ class ContinualSegmentation(Benchmark):
         background: int | str | None = None,
         lr: float = 5e-4,
         smoothing: float = 0.15,
+        head: Head | None = None,
         stages: int = 4,
         layers: int = 10,
         channels: int = 64,
         **options: Unpack[StreamOptions],
     ) -> None:
-        require_range(1, stride=stride, stages=stages, layers=layers, channels=channels)
+        require_range(1, stride=stride)
         require_range(0, lr=lr, smoothing=smoothing)
-        self._stride, self._background, self._lr, self._smoothing = stride, background, lr, smoothing
-        self.model = {"kind": "Segmenter", "stages": stages, "layers": layers, "channels": channels}
+        self.lr = lr
+        self._stride = stride
+        self._background = background
+        self._smoothing = smoothing
+        sizes = {"stages": stages, "layers": layers, "channels": channels}
+        self._head = HeadChoice(head, MSTCN, sizes, ContinualSegmentation)
         super().__init__(data, **options)
 
-    def _read(self, layout: Layout) -> Records[Timeline]:
+    def read(self, layout: Layout) -> Records[Timeline]:
         return layout.timelines()
 
-    def _load(self, plan: Plan) -> tuple[Samples, int]:
+    def _background_index(self) -> int | None:
         background = self.classes.index(self._background) if self._background in self.classes else self._background
         if isinstance(background, str) or not 0 <= (background or 0) < len(self.classes):
             raise InputError(f"background is {background!r}. Name a class.{suggest(str(background), self.classes)}")
-        rate = min(timeline.video.rate or PAPER_RATE for timeline in self._items)
-        default = max(1, round(rate / PAPER_RATE)) if isinstance(self._layout, OwnData) else PAPER_STRIDE
-        samples = TimelineSamples(self._items, self._stride or default)
+        return background
+
+    def load(self, items: Sequence[Timeline]) -> TimelineSamples:
+        self.metrics = _metrics(self._background_index())
+        rate = min(timeline.video.rate or PAPER_RATE for timeline in items)
+        samples = TimelineSamples(items, self._stride or self.layout.stride or max(1, round(rate / PAPER_RATE)))
         if cut := np.count_nonzero(samples.differences):
             self.notes.append(
                 f"{cut:,} videos differ in length from their labels, by at most {max(samples.differences)} frames, "
                 "and were cut to the shorter"
             )
-        self.scorer = SegmentationScorer(self.classes, samples.stride, background)
-        self.model |= {"width": samples.values.shape[1], "classes": len(self.classes)}
-        return samples, samples.checksum
+        self.notes += self._head.notes()
+        return samples
 
-    def _target(self, row: int) -> int:
-        return int(np.bincount(self._samples.labels[row]).argmax())
+    def model_arguments(self) -> dict[str, Any]:
+        return {"width": self.samples.values.shape[1], "classes": len(self.classes), **self._head.arguments()}
 
-    def _loss(self, output: Tensor, y: Tensor) -> Tensor:
-        labels = y if y.shape[1] == output.shape[2] else y[:, :: self._samples.stride]
+    def sample_class(self, row: int) -> int:
+        return int(np.bincount(self.samples.labels[row]).argmax())
+
+    def loss(self, output: Tensor, y: Tensor) -> Tensor:
+        labels = y if y.shape[1] == output.shape[2] else y[:, :: self.samples.stride]
         return segmentation_loss(output, labels, self._smoothing)
+
+    def outcomes(self, output: Tensor, y: Tensor, rng: np.random.Generator) -> list[Outcome]:
+        predictions = to_numpy(output[:, -1].argmax(-1)).astype(np.int32)
+        if y.shape[1] != predictions.shape[1]:
+            predictions = predictions.repeat(self.samples.stride, 1)
+        targets = [labels[labels != PADDING_LABEL] for labels in to_numpy(y).astype(np.int32)]
+        return [(guess[: len(labels)], labels) for guess, labels in zip(predictions, targets, strict=True)]
+
+    def picture(self, outcomes: Mapping[str, Sequence[Outcome]]) -> Figure:
+        strips = {}
+        for task, videos in list(outcomes.items())[:TASKS_PICTURED]:
+            predicted, true = videos[0]
+            strips[f"{task}: true"] = true
+            strips[f"{task}: predicted"] = predicted
+        return figures.timelines(strips, self.classes)
 
     @cached_property
     def _commonest(self) -> int:
-        return int(np.bincount(np.concatenate([self._samples.labels[row] for row in self._training_rows()])).argmax())
+        return int(np.bincount(np.concatenate([self.samples.labels[row] for row in self.training_rows()])).argmax())
 
-    def _guess(self, train: list[int], rows: list[int]) -> list[Outcome]:
+    def guess(self, train: list[int], rows: list[int]) -> list[Outcome]:
         """The most frequent training class, on every frame."""
-        return [(np.full_like(self._samples.labels[row], self._commonest), self._samples.labels[row]) for row in rows]
+        return [(np.full_like(self.samples.labels[row], self._commonest), self.samples.labels[row]) for row in rows]
 
-    def make_optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
-        return torch.optim.Adam([{"params": model.parameters(), "protocol": {"restart": True}}], lr=self._lr)
-
-    def _recipe(self) -> dict[str, Any]:
-        return super()._recipe() | {"stride": self._samples.stride}
+    def prediction_info(self) -> Info:
+        return super().prediction_info() | {"stride": self.samples.stride}
 
     @classmethod
-    def _predict_one(cls, model: AdaptedModel, recipe: dict[str, Any], new: NewInput) -> dict[str, Any]:
-        x = torch.from_numpy(np.array(new.rows[:: recipe["stride"]], dtype=np.float32))
-        labels = to_numpy(model(x[None])[0, -1].argmax(-1)).repeat(recipe["stride"])[: len(new.rows)]
+    def predict_one(cls, model: AdaptedModel, new: NewInput, info: Info) -> dict[str, Any]:
+        x = torch.from_numpy(np.array(new.rows[:: info["stride"]], dtype=np.float32))
+        last_stage = model(x[None])[0, -1]
+        labels = to_numpy(last_stage.argmax(-1)).repeat(info["stride"])[: len(new.rows)]
         segments = []
         for label, start, end in zip(*(part.tolist() for part in runs(labels)), strict=True):
             seconds = {"start": start / new.rate, "end": end / new.rate} if new.rate else {}
-            segments.append({**seconds, "start_row": start, "end_row": end, "label": recipe["classes"][label]})
+            segments.append({**seconds, "start_row": start, "end_row": end, "label": info["classes"][label]})
         return {"segments": segments}

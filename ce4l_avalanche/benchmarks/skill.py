@@ -2,24 +2,24 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any, Unpack
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Unpack
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..data.features.audit import FeatureAudit
+from ..data.features.cache import store_spans
 from ..data.layout import Layout
-from ..data.loading import Samples
 from ..data.records import Pair, Records
-from ..data.store import resample, store_spans
+from ..engine.loading import Samples
 from ..errors import InputError, UnavailableError, require_choice, require_range
 from ..evaluation.metrics import ranking_accuracy
-from ..evaluation.scorer import Outcome, Scorer
+from ..evaluation.scoring import Metric, Outcome
 from ..models.base import AdaptedModel
-from ..models.raan import ClipPairs, Ranking, Variant, skill_loss
-from .base import Benchmark, Folder, NewInput, StreamOptions
-from .streams import Plan
+from ..models.ranker import ClipPairs, Ranking, SkillRanker, Variant, skill_loss
+from .base import Benchmark, Folder, Info, NewInput, StreamOptions
 
 CLIP_STEPS = 10
 
@@ -36,17 +36,23 @@ class PairSamples(Samples):
     """x is `ClipPairs`, and y says which clip is the better one. The files always list it first; here it is either."""
 
     def __init__(self, pairs: Sequence[Pair], referenced: bool, seed: int) -> None:
-        pools = {id(pair.references): pair.references for pair in pairs if referenced}
-        spans = [span for pair in pairs for span in pair.spans()] + [span for pool in pools.values() for span in pool]
+        spans = [span for pair in pairs for span in pair.spans()]
+        if referenced:  # Many pairs share one pool of references, which is then listed once.
+            pools = {id(pair.references): pair.references for pair in pairs}
+            spans += [span for pool in pools.values() for span in pool]
         stored, places = store_spans(spans, CLIP_STEPS, "average")
-        firsts = [places[pair.references[0]] for pair in pairs if referenced]
-        self.values, self.checksum = stored.values, zlib.crc32(repr(firsts).encode(), stored.checksum)
+        self.values = stored.values
+        first_references = [places[pair.references[0]] for pair in pairs] if referenced else []
+        self.checksum = zlib.crc32(str(first_references).encode(), stored.checksum)
+
         rng = np.random.default_rng(seed)
         self.better = torch.from_numpy(rng.integers(2, size=len(pairs)))
         members = []
         for pair, swapped in zip(pairs, self.better.tolist(), strict=True):
-            reference = (pair.references[rng.integers(len(pair.references))],) if referenced else ()
-            members.append([places[span] for span in pair.spans()[:: -1 if swapped else 1] + reference])
+            clips = [pair.worse, pair.better] if swapped else [pair.better, pair.worse]
+            if referenced:
+                clips.append(pair.references[rng.integers(len(pair.references))])
+            members.append([places[span] for span in clips])
         self.members = np.array(members)
 
     def __len__(self) -> int:
@@ -65,27 +71,31 @@ class PairSamples(Samples):
         return ClipPairs(self.values.index_select(0, distinct.to(self.device)), members), self.better[rows]
 
 
-class SkillScorer(Scorer):
-    metrics = ("ranking_acc",)
-
-    def read(self, output: Ranking, y: Tensor, rng: np.random.Generator) -> list[Outcome]:
-        return [(s[better], s[1 - better]) for s, better in zip(output.scores.tolist(), y.tolist(), strict=True)]
-
-    def score(self, predictions: Sequence[Any], targets: Sequence[Any]) -> dict[str, float]:
-        return {"ranking_acc": ranking_accuracy(predictions, targets)}
-
-
 class ContinualSkill(Benchmark):
-    """Say which of two clips shows more skill, with RAAN. For the other arguments see `Benchmark`.
+    """Say which of two clips shows more skill, with RAAN. x is `ClipPairs`, y [B], and the output a `Ranking`.
 
     Each evaluation stream has a twin, `unseen_<stream>`, of the pairs that hold no training clip.
 
+    :param data: the data folder. None is the simulated demo.
     :param variant: "raan", or "rn" or "tl", which use a reference clip drawn once for each pair.
-    :param lr: for the scorers; `attention_lr` is for the attention filters.
+    :param lr: the learning rate of the scorers.
+    :param attention_lr: that of the attention filters.
+    :param noise: the standard deviation of the noise on the ranked clips in training.
+    :param hidden: the channels of each attention filter.
+    :param options: those of `Benchmark`.
     """
 
-    epochs, batch_size = 2000, 128
-    scorer = SkillScorer()
+    name = "skill"
+    variants: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "skill": {"variant": "raan"},
+        "skill_rn": {"variant": "rn"},
+        "skill_tl": {"variant": "tl"},
+    }
+    metrics = (Metric("ranking_acc", ranking_accuracy, better="higher"),)
+    model_class = SkillRanker
+    epochs = 2000
+    batch_size = 128
+    paper_views = ("ego",)
 
     def __init__(
         self,
@@ -101,63 +111,87 @@ class ContinualSkill(Benchmark):
         require_choice("variant", variant, ("raan", "rn", "tl"))
         require_range(0, lr=lr, attention_lr=attention_lr, noise=noise)
         require_range(1, hidden=hidden)
-        self.name, self._lr, self._attention_lr = "skill" if variant == "raan" else f"skill_{variant}", lr, attention_lr
-        self.model = {"kind": "SkillRanker", "variant": variant, "noise": noise, "hidden": hidden}
+        self._referenced = variant != "raan"
+        self.name = f"skill_{variant}" if self._referenced else "skill"
+        self.lr = lr
+        self._attention_lr = attention_lr
+        self._model = {"variant": variant, "noise": noise, "hidden": hidden}
         super().__init__(data, **options)
 
-    def _read(self, layout: Layout) -> Records[Pair]:
+    @property
+    def needs(self) -> str:
+        return "pairs with references" if self._referenced else "pairs"
+
+    def read(self, layout: Layout) -> Records[Pair]:
         return layout.pairs()
 
-    def _load(self, plan: Plan) -> tuple[Samples, int]:
-        if referenced := self.model["variant"] != "raan":
-            require_references(self._items)
-        trained = {span for rows in plan.streams["train"].values() for row in rows for span in self._items[row].spans()}
-        for name in [name for name in plan.streams if name.startswith(("val_", "test_"))]:
+    def find_problems(self, layout: Layout, records: Records[Pair], audit: FeatureAudit) -> list[str]:
+        if self._referenced:
+            require_references(records.items)
+        return super().find_problems(layout, records, audit)
+
+    def load(self, items: Sequence[Pair]) -> PairSamples:
+        if self._referenced:
+            require_references(items)
+        self._add_unseen_streams()
+        samples = PairSamples(items, self._referenced, self.seed)
+        self._better = samples.better.tolist()
+        return samples
+
+    def _add_unseen_streams(self) -> None:
+        trained = {span for row in self.training_rows() for span in self.items[row].spans()}
+        for name in [name for name in self.rows if name.startswith(("val_", "test_"))]:
             unseen = {
-                task: [row for row in rows if trained.isdisjoint(self._items[row].spans())]
-                for task, rows in plan.streams[name].items()
+                task: [row for row in rows if trained.isdisjoint(self.items[row].spans())]
+                for task, rows in self.rows[name].items()
             }
             if any(unseen.values()):
-                plan.streams[f"unseen_{name}"] = unseen
-        samples = PairSamples(self._items, referenced, self.seed)
-        self._better = samples.better.tolist()
-        self.model["width"] = samples.values.shape[2]
-        return samples, samples.checksum
+                self.rows[f"unseen_{name}"] = unseen
 
-    def _target(self, row: int) -> int:
+    def model_arguments(self) -> dict[str, Any]:
+        return self._model | {"width": self.samples.values.shape[2]}
+
+    def sample_class(self, row: int) -> int:
         return self._better[row]
 
-    def _loss(self, output: Ranking, y: Tensor) -> Tensor:
+    def loss(self, output: Ranking, y: Tensor) -> Tensor:
         return skill_loss(output, y)
 
-    def _guess(self, train: list[int], rows: list[int]) -> list[Outcome]:
+    def outcomes(self, output: Ranking, y: Tensor, rng: np.random.Generator) -> list[Outcome]:
+        """The score of the better clip, and that of the worse."""
+        pairs = zip(output.scores.tolist(), y.tolist(), strict=True)
+        return [(scores[better], scores[1 - better]) for scores, better in pairs]
+
+    def guess(self, train: list[int], rows: list[int]) -> list[Outcome]:
         """A clip's share of wins in training, or 0.5. Each pair is scored twice, so that a tie can count half."""
-        wins = Counter(self._items[row].better for row in train)
-        games = Counter(span for row in train for span in self._items[row].spans())
+        wins = Counter(self.items[row].better for row in train)
+        games = Counter(span for row in train for span in self.items[row].spans())
         outcomes = []
         for row in rows:
-            better, worse = (wins[span] / games[span] if span in games else 0.5 for span in self._items[row].spans())
-            outcomes += [(better, worse), (better + (better == worse), worse)]
+            better, worse = (wins[span] / games[span] if span in games else 0.5 for span in self.items[row].spans())
+            tie_broken = better + 1 if better == worse else better
+            outcomes += [(better, worse), (tie_broken, worse)]
         return outcomes
 
-    def make_optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
+    def parameter_groups(self, model: nn.Module) -> list[dict[str, Any]]:
         named = dict(model.named_parameters())
-        attention = [named.pop(name) for name in list(named) if name.startswith("head.attention")]
-        groups: list[dict[str, Any]] = [
-            {"params": list(named.values())},
-            {"params": attention, "lr": self._attention_lr},
-        ]
-        return torch.optim.Adam([group | {"protocol": {}} for group in groups], lr=self._lr)
+        attention = [parameter for name, parameter in named.items() if name.startswith("head.attention")]
+        others = [parameter for name, parameter in named.items() if not name.startswith("head.attention")]
+        return [{"params": others}, {"params": attention, "lr": self._attention_lr}]
 
     @classmethod
-    def _predict(
-        cls, model: AdaptedModel, recipe: dict[str, Any], inputs: Sequence[NewInput], question: str | None
+    def predict(
+        cls, model: AdaptedModel, inputs: Sequence[NewInput], info: Info, question: str | None
     ) -> list[dict[str, Any]]:
         """A score for each clip. Under RN, the last file is the reference."""
-        clips = [torch.from_numpy(resample(new.rows, CLIP_STEPS, "average")) for new in inputs]
-        if (conditioned := recipe["model"]["variant"] == "rn") and len(clips) < 2:
-            raise InputError(
-                "RN scores a clip against a reference. Give the clips, then the reference as the last file."
-            )
-        reference, members = clips.pop() if conditioned else clips[0], torch.tensor([[0, 0, 1]])
-        return [{"skill": float(model(ClipPairs(torch.stack([c, reference]), members)).scores[0, 0])} for c in clips]
+        clips = [new.clip(CLIP_STEPS) for new in inputs]
+        reference = clips[0]  # Only RN's score depends on it.
+        if info["model"]["variant"] == "rn":
+            if len(clips) < 2:
+                raise InputError(
+                    "RN scores a clip against a reference. Give the clips, then the reference as the last file."
+                )
+            reference = clips.pop()
+        against_itself = torch.tensor([[0, 0, 1]])
+        rankings = (model(ClipPairs(torch.stack([clip, reference]), against_itself)) for clip in clips)
+        return [{"skill": float(ranking.scores[0, 0])} for ranking in rankings]

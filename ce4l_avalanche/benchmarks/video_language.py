@@ -1,86 +1,80 @@
 """Continual video question answering, grounding and step prediction."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, Unpack
+from typing import Any, ClassVar, Unpack
 
 import numpy as np
 import torch
 from rapidfuzz.distance import Levenshtein
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..data.layout import Layout
-from ..data.loading import Samples
 from ..data.records import Query, Records
-from ..data.store import resample
 from ..errors import InputError, require_choice, require_range
-from ..evaluation.metrics import grounding_scores
-from ..evaluation.scorer import Outcome, Scorer, to_numpy
+from ..evaluation.metrics import accuracy, grounding_scores
+from ..evaluation.scoring import Metric, Outcome, to_numpy
 from ..models.base import AdaptedModel
-from ..models.language import language_model as load_language_model
-from ..models.video_language import Answers, Asked, Form, Reply, best_spans, span_loss, token_loss
-from .base import Benchmark, Folder, NewInput, StreamOptions
+from ..models.language.frozen import language_model as load_language_model
+from ..models.language.model import Answers, Asked, Form, Reply, VideoLanguageModel, best_spans, span_loss, token_loss
+from .base import Benchmark, Folder, Info, NewInput, StreamOptions
 from .queries import BlindModel, QuerySamples
-from .streams import Plan
-
-NAMES = {"text": "qa", "span": "grounding", "steps": "steps"}
 
 
 def _plain(text: str) -> str:
     return " ".join(text.casefold().split())
 
 
-class TextScorer(Scorer):
+def text_accuracy(predictions: Sequence[str], targets: Sequence[str]) -> float:
     """Exact match, but for case and spacing."""
-
-    metrics = ("acc",)
-
-    def read(self, output: Reply, y: Answers, rng: np.random.Generator) -> list[Outcome]:
-        if output.texts is None:
-            raise InputError(
-                "Training samples carry their answers, so they cannot be scored. Use a val or test stream."
-            )
-        return list(zip(output.texts, y.texts, strict=True))
-
-    def score(self, predictions: Sequence[Any], targets: Sequence[Any]) -> dict[str, float]:
-        return super().score([*map(_plain, predictions)], [*map(_plain, targets)])
+    return accuracy([_plain(text) for text in predictions], [_plain(text) for text in targets])
 
 
-class StepScorer(TextScorer):
+def step_similarity(predictions: Sequence[str], targets: Sequence[str]) -> float:
     """100 x (1 - Levenshtein distance / the longer length), over the steps between commas."""
 
-    metrics = ("edit",)
+    def steps(text: str) -> list[str]:
+        return [_plain(step) for step in text.split(",")]
 
-    def score(self, predictions: Sequence[Any], targets: Sequence[Any]) -> dict[str, float]:
-        guesses, truths = ([[*map(_plain, text.split(","))] for text in texts] for texts in (predictions, targets))
-        return {"edit": 100 * float(np.mean([*map(Levenshtein.normalized_similarity, guesses, truths)]))}
+    pairs = zip(predictions, targets, strict=True)
+    return 100 * float(np.mean([Levenshtein.normalized_similarity(steps(guess), steps(true)) for guess, true in pairs]))
 
 
-class SpanScorer(Scorer):
-    metrics = ("r1@0.5", "r1@0.3", "r5@0.5", "r5@0.3")
-
-    def read(self, output: Reply, y: Answers, rng: np.random.Generator) -> list[Outcome]:
-        return list(zip(to_numpy(best_spans(output.logits)), to_numpy(y.targets), strict=True))
-
-    def score(self, predictions: Sequence[Any], targets: Sequence[Any]) -> dict[str, float]:
-        return grounding_scores(np.stack(predictions), np.stack(targets))
+NAMES = {"text": "qa", "span": "grounding", "steps": "steps"}
+METRICS = {
+    "text": [Metric("acc", text_accuracy, better="higher")],
+    "span": [Metric(name, grounding_scores, better="higher") for name in ("r1@0.5", "r1@0.3", "r5@0.5", "r5@0.3")],
+    "steps": [Metric("edit", step_similarity, better="higher")],
+}
 
 
 class ContinualVideoLanguage(Benchmark):
-    """Answer questions about video with AFD's model. It needs the `afd` extra. For other arguments see `Benchmark`.
+    """Answer questions about video with AFD's model. x is `Asked`, y `Answers`, and the output a `Reply`.
 
+    It needs the `afd` extra.
+
+    :param data: the data folder. None is the simulated demo.
     :param answers: "text", "span" or "steps".
     :param language_model: a hub name or folder of a Llama-family model, or "tiny" for a random one.
     :param frames: a clip is averaged down to this many rows.
-    :param top: L, the affordances kept for each frame. `temperature` is their softmax's.
+    :param max_tokens: the longest query, with its answer.
+    :param hidden: the channels of the video's tokens.
+    :param top: L, the affordances kept for each frame.
+    :param temperature: of the softmax over affordances.
     :param affordances: False feeds the frames straight to the language model.
     :param routed: False weighs the experts equally.
-    :param rank: each expert's first rank. AFD may grow it to `max_rank`.
+    :param experts: low-rank experts in each layer.
+    :param rank: each expert's first rank.
+    :param max_rank: to which AFD may grow it.
     :param overlap_weight: of 1 - IoU in a span's loss.
+    :param lr: the learning rate.
+    :param options: those of `Benchmark`.
     """
 
-    epochs, batch_size, eval_batch_size = 5, 16, 32
-    _samples: QuerySamples
+    variants: ClassVar[Mapping[str, Mapping[str, Any]]] = {name: {"answers": form} for form, name in NAMES.items()}
+    model_class = VideoLanguageModel
+    epochs = 5
+    eval_batch_size = 32
 
     def __init__(
         self,
@@ -107,56 +101,75 @@ class ContinualVideoLanguage(Benchmark):
         require_range(rank, max_rank=max_rank)
         require_range(0.01, temperature=temperature)
         require_range(0, lr=lr, overlap_weight=overlap_weight)
-        self._language = load_language_model(language_model)
-        self._max_tokens, self._overlap_weight, self._lr = max_tokens, overlap_weight, lr
-        self.name, self.scorer = (
-            NAMES[answers],
-            {"text": TextScorer, "span": SpanScorer, "steps": StepScorer}[answers](),
-        )
-        self.model = {"kind": "VideoLanguageModel", "language": language_model, "form": answers, "frames": frames}
-        self.model |= {"hidden": hidden, "top": top, "temperature": temperature, "affordances": affordances}
-        self.model |= {"routed": routed, "experts": experts, "rank": rank, "cap": max_rank}
+        self.name = NAMES[answers]
+        self.metrics = METRICS[answers]
+        self.lr = lr
+        self._form = answers
+        self._max_tokens = max_tokens
+        self._overlap_weight = overlap_weight
+        self._model: dict[str, Any] = {
+            "language": language_model,
+            "form": answers,
+            "frames": frames,
+            "hidden": hidden,
+            "top": top,
+            "temperature": temperature,
+            "affordances": affordances,
+            "routed": routed,
+            "experts": experts,
+            "rank": rank,
+            "cap": max_rank,
+        }
         super().__init__(data, **options)
 
-    def _read(self, layout: Layout) -> Records[Query]:
-        return layout.queries(self.model["form"])
+    def read(self, layout: Layout) -> Records[Query]:
+        return layout.queries(self._form)
 
-    def _load(self, plan: Plan) -> tuple[Samples, int]:
-        verbs = len(self.classes)
-        samples = QuerySamples(self._items, self._language, self.model["frames"], verbs, self._max_tokens, self.seed)
-        longest = max(len(samples.answers[row]) for rows in plan.streams["train"].values() for row in rows)
-        self.model |= {"width": samples.values.shape[2], "verbs": verbs, "max_answer": longest}
-        return samples, samples.checksum
+    def load(self, items: Sequence[Query]) -> QuerySamples:
+        language = load_language_model(self._model["language"])
+        return QuerySamples(items, language, self._model["frames"], len(self.classes), self._max_tokens, self.seed)
 
-    def _loss(self, output: Reply, y: Answers) -> Tensor:
-        return span_loss(output, y, self._overlap_weight).float() if self.name == "grounding" else token_loss(output, y)
+    def model_arguments(self) -> dict[str, Any]:
+        longest = max(len(self.samples.answers[row]) for row in self.training_rows())
+        return self._model | {"width": self.samples.values.shape[2], "verbs": len(self.classes), "max_answer": longest}
+
+    def loss(self, output: Reply, y: Answers) -> Tensor:
+        if self._form == "span":
+            return span_loss(output, y, self._overlap_weight).float()
+        return token_loss(output, y)
+
+    def outcomes(self, output: Reply, y: Answers, rng: np.random.Generator) -> list[Outcome]:
+        if self._form == "span":
+            return list(zip(to_numpy(best_spans(output.logits)), to_numpy(y.targets), strict=True))
+        if output.texts is None:
+            raise InputError(
+                "Training samples carry their answers, so they cannot be scored. Use a val or test stream."
+            )
+        return list(zip(output.texts, y.texts, strict=True))
 
     @cached_property
     def _blind(self) -> BlindModel:
-        return BlindModel(self._samples, sorted(self._training_rows()))
+        return BlindModel(self.samples, sorted(self.training_rows()))
 
-    def _guess(self, train: list[int], rows: list[int]) -> list[Outcome]:
-        truth = self._samples.span if self.name == "grounding" else self._samples.texts.__getitem__
-        return [(self._blind.answer(row), truth(row)) for row in rows]
+    def guess(self, train: list[int], rows: list[int]) -> list[Outcome]:
+        truths = [self.samples.span(row) if self._form == "span" else self.samples.texts[row] for row in rows]
+        return [(self._blind.answer(row), truth) for row, truth in zip(rows, truths, strict=True)]
 
-    def make_optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
-        return torch.optim.Adam([{"params": model.parameters(), "protocol": {}}], lr=self._lr)
-
-    def _recipe(self) -> dict[str, Any]:
-        return super()._recipe() | {"max_tokens": self._max_tokens}
+    def prediction_info(self) -> Info:
+        return super().prediction_info() | {"max_tokens": self._max_tokens}
 
     @classmethod
-    def _predict(
-        cls, model: AdaptedModel, recipe: dict[str, Any], inputs: Sequence[NewInput], question: str | None
+    def predict(
+        cls, model: AdaptedModel, inputs: Sequence[NewInput], info: Info, question: str | None
     ) -> list[dict[str, Any]]:
         if not question:
             raise InputError("This run answers questions. Ask one with --question.")
-        prompt, answers = load_language_model(recipe["model"]["language"]).prompt(question), []
-        if len(prompt) > recipe["max_tokens"]:
-            raise InputError(f"The question takes {len(prompt)} tokens, more than {recipe['max_tokens']}. Shorten it.")
+        prompt = load_language_model(info["model"]["language"]).prompt(question)
+        if len(prompt) > info["max_tokens"]:
+            raise InputError(f"The question takes {len(prompt)} tokens, more than {info['max_tokens']}. Shorten it.")
+        answers: list[dict[str, Any]] = []
         for new in inputs:
-            video = torch.from_numpy(resample(new.rows, recipe["model"]["frames"], "average"))
-            reply = model(Asked(video[None], torch.tensor([prompt])))
+            reply = model(Asked(new.clip(info["model"]["frames"])[None], torch.tensor([prompt])))
             if reply.texts is None:
                 spans = best_spans(reply.logits)[0] * len(new.rows) / (new.rate or 1)
                 answers.append({"spans": spans.tolist(), "unit": "seconds" if new.rate else "rows"})

@@ -1,3 +1,6 @@
-"""Files on disk to plain records. Internal: the benchmarks and the command line are its public face."""
+"""From files on disk to plain records. A `Layout` reads one kind of data folder."""
 
-__all__: list[str] = []
+from .layout import Layout
+from .records import FeatureFile, Item, Records, Segment, Span, Timeline, Video
+
+__all__ = ["FeatureFile", "Item", "Layout", "Records", "Segment", "Span", "Timeline", "Video"]

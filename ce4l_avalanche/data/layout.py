@@ -1,77 +1,105 @@
-"""What every data layout offers, and how each scenario follows from labelled segments."""
+"""The base of every data layout."""
 
-import itertools
-from collections import defaultdict
+import math
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from ..errors import InputError, UnavailableError
-from .features import length_problems, length_slack, survey
-from .files import read_versioned
+from . import derived
+from .features.audit import length_problems, require_any, span_problems, survey
+from .features.containers import features_folder, find_features, open_features
+from .fields import repeated_video, safe_id, split_name, view_name
 from .questions import build_questions, narrations_by_video, template_queries
-from .records import Item, Pair, Query, Records, Segment, Span, Timeline, Video, Window
+from .records import Item, Pair, Query, Records, Segment, Timeline, Video, Window
+from .video.decoding import VideoFile
+from .video.provenance import read_extraction, source_fps
 
 SIMULATED_MARKER = "SIMULATED.json"
-EXTRACTION_FILE = "extraction.json"
-EXTRACTION_FORMAT = 1
-CONTEXT_SECONDS = 2
-ANTICIPATION_GAP_SECONDS = 1
-PLAN_STEPS = 8
+VIDEO_SUFFIXES = (".mp4", ".MP4", ".mov", ".MOV", ".mkv", ".avi", ".webm")
+PAPER_STRIDE = 5
 
 
-def context_span(video: Video, end: float, where: str) -> Span | None:
-    """The two seconds up to `end`, both end rows included. None if they begin before the video."""
-    if video.rate is None:
-        raise UnavailableError(f"{where}: windows in seconds need a frame rate. Add an fps column to videos.csv.")
-    if end < CONTEXT_SECONDS:
-        return None
-    return Span(video.features, int(video.rate * (end - CONTEXT_SECONDS)), int(video.rate * end) + 1, where=where)
-
-
-def clip_span(video: Video, start: float, stop: float, where: str) -> Span:
-    """The rows that a clip touches, given its bounds in rows."""
-    first = int(np.floor(start + 1e-6))
-    last = max(int(np.ceil(stop - 1e-6)), first + 1)
-    return Span(video.features, first, last, slack=length_slack(last), where=where)
-
-
-def windows(
-    candidates: Iterable[tuple[Item, Span | None, Sequence[int]]], classes: list[str], notes: Sequence[str] = ()
-) -> Records[Window]:
-    candidates = list(candidates)
-    kept = [Window(*item.place, span, tuple(labels)) for item, span, labels in candidates if span is not None]
-    records = Records(kept, classes, notes=list(notes))
-    records.note(len(candidates) - len(kept), "windows begin before their video and were dropped")
-    return records
-
-
-def read_extraction(folder: Path) -> dict[str, Any] | None:
-    """What `ce4l extract` recorded about the features in a folder."""
-    path = folder / EXTRACTION_FILE
-    return read_versioned(path, EXTRACTION_FORMAT) if path.exists() else None
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and math.isfinite(value)
 
 
 class Layout:
-    """A reader gives `videos` and one of `timelines` and `segments`. It overrides what its files state directly.
+    """Reads one kind of data folder. A subclass is found by itself once it is imported.
 
-    Faults in single rows or files go to `problems`, so that one pass finds them all.
+    Write `recognises`, `videos`, and one of `segments` and `timelines`. The other of those two, and the samples of
+    every scenario but skill, follow from it. Override any of them that your files state directly.
+
+    :param root: the data folder.
+    :param features: where the features are, if not in `root`/features.
+    :param split: which of several splits. Only a layout with `numbered_splits` is given one.
     """
 
     name: str
-    extracted_folder: Path
-    """Where `ce4l extract` writes."""
+    """What `ce4l check` and results call it. The default is the class's name."""
+    numbered_splits: ClassVar[bool] = False
+    """Whether the data set has several splits to choose from."""
+    stride: ClassVar[int | None] = None
+    """The stride of segmentation, where the data set has a usual one. Otherwise it follows from the rate."""
+    videos_have_splits: ClassVar[bool] = True
+    """False where each scenario splits the videos in a way of its own."""
+    associates_footage: ClassVar[bool] = False
+    """Whether the data set's own protocol runs association on raw video, and not on features."""
+    how_to_get_features: ClassVar[str] = "Add them, or run `ce4l extract`."
+    """What `ce4l check` advises when there are none."""
 
-    def __init__(self, root: Path, features: Path | None) -> None:
+    def __init__(self, root: Path, features: Path | None = None, split: str | int | None = None) -> None:
+        self.name = getattr(self, "name", type(self).__name__)
         self.root = root
         self.features_root = features or root
+        self.features_folder = features_folder(root, features)
+        """Where `make_video` looks for features, and where `ce4l extract` writes them."""
+        self.split = split
         self.problems: list[str] = []
+        """Faults in single rows or files. They are gathered, so that one pass finds them all, and stop a run."""
+
+    # What a subclass writes
+
+    @classmethod
+    def recognises(cls, root: Path) -> bool:
+        """Whether the folder `root` is in this layout. It should look at file names only."""
+        return False
+
+    def videos(self) -> list[Video]:
+        """Every video, each from `make_video`."""
+        raise InputError(f"{type(self).__name__} has no videos(). Write it, with make_video.")
+
+    def segments(self) -> Records[Segment]:
+        """The labelled clips, from `make_segments`. By default, each run of one label in the timelines."""
+        if type(self).timelines is Layout.timelines:
+            raise InputError(f"{type(self).__name__} has neither segments() nor timelines(). Write one of them.")
+        timelines = self.timelines()
+        shapes, _ = survey(timeline.video.features for timeline in timelines.items)
+        self.problems += length_problems(timelines.items, shapes)
+        return derived.segments_of(timelines, self.background(timelines.classes))
+
+    def timelines(self) -> Records[Timeline]:
+        """A class for each feature row, from `make_timelines`. By default, the segments on a background."""
+        segments = self.segments()
+        painted = Records[Timeline]([], segments.classes, segments.tasks, segments.notes)
+        for video, group in derived.by_video(segments).items():
+            with self.collecting():
+                rows, width = open_features(video.features).shape
+                self.problems += span_problems([segment.span for segment in group], {video.features: (rows, width)})
+                painted.items.append(derived.paint(video, group, rows))
+        derived.fill_gaps(painted, self.background(segments.classes))
+        return painted
+
+    # What it writes them with
 
     @contextmanager
     def collecting(self) -> Iterator[None]:
+        """An `InputError` inside this block goes to `problems`, and reading goes on after the block."""
         try:
             yield
         except UnavailableError:
@@ -79,94 +107,151 @@ class Layout:
         except InputError as error:
             self.problems.append(str(error))
 
-    def is_simulated(self, items: Iterable[Item]) -> bool:
-        """The marker also stands beside the features, so it follows them when they are copied or linked."""
-        files = {span.file.path for item in items for span in item.spans()}
-        folders = {self.root, self.features_root, *(path.resolve().parent for path in files)}
-        return any((folder / SIMULATED_MARKER).exists() for folder in folders)
+    def make_video(
+        self, name: str, task: str, view: str, split: str, fps: float | None = None, where: str = ""
+    ) -> Video:
+        """A video with its features [T, C] in features/<name>.npy or .pt, and any footage in videos/<name>.mp4.
 
-    def videos(self) -> list[Video]:
-        raise NotImplementedError
+        :param name: its id.
+        :param task: the name of its task.
+        :param view: such as "ego" or "exo".
+        :param split: "train", "val" or "test".
+        :param fps: the features' rows a second. Features from `ce4l extract` know their own.
+        :param where: the file and line that messages name.
+        """
+        where = where or f"{self.root}, video {name!r}"
+        name = safe_id(str(name), where)
+        place = str(task), view_name(str(view), where), split_name(str(split), where)
+        if fps is not None and not (_is_number(fps) and fps > 0):
+            raise InputError(f"{where}: fps is {fps!r}. It must be a positive number.")
+        rate = fps = None if fps is None else float(fps)
+        if self._extraction:
+            rate = self._extraction["fps"]
+            fps = fps or source_fps(self.features_folder, name)
+        candidates = [self.root / "videos" / (name + suffix) for suffix in VIDEO_SUFFIXES]
+        footage = next((path for path in candidates if path.exists()), candidates[0])
+        return Video(*place, name, find_features(self.features_folder, name), rate, fps, footage)
 
-    def timelines(self) -> Records[Timeline]:
-        raise NotImplementedError
+    def make_segments(self, rows: Iterable[tuple[Video, float, float, str]]) -> Records[Segment]:
+        """The result of `segments`. Classes are numbered in the order of their names.
+
+        :param rows: (video, start, end, class name), with the times in seconds.
+        """
+        found: dict[tuple[str, float, float, str], Segment] = {}
+        for video, start, end, label in rows:
+            where = f"{self.root}, video {video.name!r}, segment {label!r} from {start!r} to {end!r}"
+            with self.collecting():
+                if not (_is_number(start) and _is_number(end) and 0 <= start < end):
+                    raise InputError(f"{where}: it must start at 0 seconds or later, and before it ends.")
+                if video.rate is None and video.features.path.exists():
+                    raise InputError(f"{self.root}, video {video.name!r}: times in seconds need an fps. Give one.")
+                key = (video.name, float(start), float(end), str(label))
+                if key in found:
+                    raise InputError(f"{where}: repeats an earlier segment. Delete one.")
+                rate = video.rate or 1.0
+                span = derived.clip_span(video, start * rate, end * rate, where)
+                found[key] = Segment(*video.place, video, span, key[1:3], 0, str(label).replace("_", " "))
+        return derived.numbered_segments([(key[-1], found[key]) for key in sorted(found)], self._count_videos())
+
+    def make_timelines(self, rows: Iterable[tuple[Video, Sequence[str]]]) -> Records[Timeline]:
+        """The result of `timelines`. Classes are numbered in the order of their names.
+
+        :param rows: (video, a class name for each of its T feature rows).
+        """
+        named = [(video, [str(label) for label in labels]) for video, labels in rows if len(labels)]
+        classes = sorted({label for _, labels in named for label in labels})
+        numbers = {label: number for number, label in enumerate(classes)}
+        records = Records[Timeline]([], classes)
+        for video, labels in sorted(named, key=lambda row: row[0].name):
+            indices = np.array([numbers[label] for label in labels], dtype=np.int32)
+            records.items.append(Timeline(*video.place, video, indices, f"{self.root}, video {video.name!r}"))
+        records.note(self._count_videos() - len(named), "videos have no labels and are left out")
+        return records
+
+    @cached_property
+    def _extraction(self) -> dict[str, Any] | None:
+        return read_extraction(self.features_folder)
+
+    def _count_videos(self) -> int:
+        """On the way, a video that is listed twice goes to `problems`: it may be in both train and test."""
+        splits: dict[str, str] = {}
+        for video in self.videos():
+            if video.name in splits:
+                self.problems.append(str(repeated_video(video.name, splits[video.name], video.split, str(self.root))))
+            splits[video.name] = video.split
+        return len(splits)
+
+    # What follows from them
 
     def background(self, classes: list[str]) -> int | None:
+        """Which of the classes means that nothing happens, if any."""
         return next((i for i, name in enumerate(classes) if name.lower() in ("background", "sil")), None)
 
-    def segments(self) -> Records[Segment]:
-        """Each run of one label, background aside."""
-        timelines = self.timelines()
-        self.problems += length_problems(timelines.items, survey(t.video.features for t in timelines.items)[0])
-        background = self.background(timelines.classes)
-        items = []
-        for timeline in timelines.items:
-            video, labels = timeline.video, timeline.labels
-            for start, stop in itertools.pairwise([0, *(np.flatnonzero(np.diff(labels)) + 1).tolist(), len(labels)]):
-                if (label := int(labels[start])) != background:
-                    span = Span(video.features, start, stop, length_slack(len(labels)), timeline.where)
-                    seconds = (start / video.rate, stop / video.rate) if video.rate else None
-                    items.append(Segment(*video.place, video, span, seconds, label, timelines.classes[label]))
-        return Records(items, timelines.classes, timelines.tasks, timelines.notes)
-
-    def segments_by_video(self, segments: Records[Segment]) -> dict[Video, list[Segment]]:
-        grouped = defaultdict(list)
-        for segment in sorted(segments.items, key=lambda segment: segment.span.start):
-            grouped[segment.video].append(segment)
-        return dict(sorted(grouped.items(), key=lambda entry: entry[0].name))
-
     def anticipation(self, target: str) -> Records[Window]:
+        """Two-second windows, each with the classes of what starts a second later. `target` is "verb" or "noun"."""
         segments = self.segments()
-        candidates = []
-        for segment in segments.items:
-            end = (segment.seconds[0] if segment.seconds else 0) - ANTICIPATION_GAP_SECONDS
-            candidates.append((segment, context_span(segment.video, end, segment.span.where), [segment.label]))
-        records = windows(candidates, segments.classes, segments.notes)
+        records = derived.windows(derived.anticipation_candidates(segments.items), segments.classes, segments.notes)
         records.notes.append(f"this data has one kind of label, which stands in for the {target}")
         return records
 
     def planning(self) -> Records[Window]:
+        """Two-second windows, each with the classes of the next eight steps."""
         segments = self.segments()
-        candidates = []
-        for video, steps in self.segments_by_video(segments).items():
-            for index, step in enumerate(steps[:-PLAN_STEPS]):
-                # One row early, or the window's last row would already show the first step to predict.
-                end = step.seconds[1] - 1 / video.rate if step.seconds and video.rate else 0
-                plan = [later.label for later in steps[index + 1 : index + 1 + PLAN_STEPS]]
-                candidates.append((step, context_span(video, end, step.span.where), plan))
+        candidates = derived.planning_candidates(segments)
+        steps = derived.PLAN_STEPS
         if not candidates:
-            raise UnavailableError(f"{self.root}: planning needs videos with more than {PLAN_STEPS} segments.")
-        records = windows(candidates, segments.classes, segments.notes)
-        records.note(len(segments.items) - len(candidates), f"segments have fewer than {PLAN_STEPS} steps after them")
+            raise UnavailableError(f"{self.root}: planning needs videos with more than {steps} segments.")
+        records = derived.windows(candidates, segments.classes, segments.notes)
+        records.note(len(segments.items) - len(candidates), f"segments have fewer than {steps} steps after them")
         return records
 
     def pairs(self) -> Records[Pair]:
+        """Pairs of clips, of which one shows more skill. They do not follow from segments."""
         raise UnavailableError(f"{self.root}: skill assessment needs pairs.csv in the own-data layout. Add one.")
 
-    def checked_pairs(self, pairs: list[Pair]) -> Records[Pair]:
-        first: dict[frozenset[Span], Pair] = {}
-        for pair in pairs:
-            if (earlier := first.setdefault(frozenset(pair.spans()), pair)) is not pair:
-                self.problems.append(f"{pair.better.where}: repeats the clips of {earlier.better.where}. Keep one.")
-        trained = {span for pair in pairs if pair.split == "train" for span in pair.spans()}
-        records = Records(pairs)
-        mixed = sum(pair.split != "train" and not trained.isdisjoint(pair.spans()) for pair in pairs)
-        records.note(mixed, "held-out pairs hold a training clip; the unseen_* streams have the others")
-        return records
-
     def association(self) -> Records[Item]:
-        """Training segments, and questions for the other splits."""
+        """Training segments, and for the other splits, questions that ask for a segment's match in another view."""
         segments = self.segments()
-        records: Records[Item] = Records(
-            [s for s in segments.items if s.split == "train"], segments.classes, notes=segments.notes
-        )
-        build_questions(records, [s for s in segments.items if s.split != "train"], self.root)
+        training: list[Item] = [segment for segment in segments.items if segment.split == "train"]
+        records = Records(training, segments.classes, notes=segments.notes)
+        build_questions(records, [segment for segment in segments.items if segment.split != "train"], self.root)
         return records
 
     def queries(self, form: str) -> Records[Query]:
+        """Questions in words, made by template. `form` is that of the answers: "text", "span" or "steps"."""
         segments = self.segments()
-        by_video = self.segments_by_video(segments)
-        items = template_queries(form, by_video, narrations_by_video(by_video), segments.classes)
+        grouped = derived.by_video(segments)
+        items = template_queries(form, grouped, narrations_by_video(grouped), segments.classes)
         if segments.items and not items:
             raise UnavailableError(f"{self.root}: grounding needs videos with several segments, or a queries.csv.")
         return Records(items, segments.classes, segments.tasks, [*segments.notes, "the questions are made by template"])
+
+    # What the commands ask
+
+    def is_simulated(self, items: Iterable[Item] = ()) -> bool:
+        """Whether the folder, or any file that `items` need, is from `ce4l simulate`."""
+        # The marker also stands beside the features, so it follows them when they are copied or linked.
+        files = {span.file.path for item in items for span in item.spans()}
+        folders = {self.root, self.features_root, *(path.resolve().parent for path in files)}
+        return any((folder / SIMULATED_MARKER).exists() for folder in folders)
+
+    def inspect_footage(self) -> None:
+        """For `ce4l check`: add the video files that cannot be opened to `problems`."""
+        videos = self.videos()
+        if any(video.footage.is_file() for video in videos):
+            for video in videos:
+                with self.collecting():
+                    if video.footage.exists() or not video.features.path.exists():
+                        VideoFile(video.footage)
+
+    def inspect_labels(self) -> None:
+        """For `ce4l check`: add to `problems` what shows in the labels even before there are features."""
+        with suppress(UnavailableError), self.collecting():
+            self.segments()
+
+    def require_features(self) -> None:
+        """For `ce4l check`: say so if the features have not been made yet."""
+        require_any([video.features.path for video in self.videos()], self.how_to_get_features)
+
+    def require_extractable(self, fps: float) -> None:
+        """For `ce4l extract`: refuse if this layout cannot take features at `fps` rows a second."""

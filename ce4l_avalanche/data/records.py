@@ -1,6 +1,5 @@
-"""What the readers return. A record's repr holds no folder, so its digest survives moving the data."""
+"""What the layouts return."""
 
-import hashlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -10,20 +9,30 @@ import numpy as np
 SPLITS = ("train", "val", "test")
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True)
 class FeatureFile:
+    """The file with one video's features.
+
+    :param path: a .npy, .pt or .npz file.
+    :param channels_first: whether it holds [C, T] and not [T, C].
+    :param expected_rows: roughly T, where the data set states the video's length.
+    """
+
     path: Path
     channels_first: bool = False
     expected_rows: int | None = field(default=None, compare=False)
-    """Roughly, where the data set states the video's length."""
-
-    def __repr__(self) -> str:
-        return self.path.stem
 
 
 @dataclass(frozen=True)
 class Span:
-    """Rows [start, stop) of a feature file, or all of them. `stop` may pass the file's end by `slack` rows."""
+    """Some rows of a feature file.
+
+    :param file: the file.
+    :param start: the first row.
+    :param stop: the row after the last, or None for the file's end.
+    :param slack: by how many rows `stop` may pass the file's end.
+    :param where: the place in the annotations that it came from, for messages.
+    """
 
     file: FeatureFile
     start: int = 0
@@ -34,7 +43,12 @@ class Span:
 
 @dataclass(frozen=True)
 class Item:
-    """Anything that becomes one sample."""
+    """Anything that becomes one sample. Each kind of item is a frozen dataclass with these fields first.
+
+    :param task: the name of the task that it belongs to.
+    :param view: a name in lower case, such as "ego".
+    :param split: "train", "val" or "test".
+    """
 
     task: str
     view: str
@@ -42,6 +56,7 @@ class Item:
 
     @property
     def place(self) -> tuple[str, str, str]:
+        """The task, the view and the split."""
         return self.task, self.view, self.split
 
     def spans(self) -> tuple[Span, ...]:
@@ -51,21 +66,34 @@ class Item:
 
 @dataclass(frozen=True)
 class Video(Item):
+    """One recording. `Layout.make_video` makes one and checks it. The first three fields are `Item`'s.
+
+    :param name: its id in the data set.
+    :param features: its feature file.
+    :param rate: feature rows a second, where that is known.
+    :param fps: the frame rate that frame numbers refer to.
+    :param footage: its video file.
+    """
+
     name: str
     features: FeatureFile
     rate: float | None = None
-    """Feature rows a second."""
     fps: float | None = None
-    """The frame rate that frame numbers refer to."""
     footage: Path = field(default=Path(), repr=False)
 
     def spans(self) -> tuple[Span, ...]:
         return (Span(self.features),)
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@dataclass(frozen=True, eq=False)
 class Timeline(Item):
-    """A video with one class for each feature row. `frames` is its length where the data set states one."""
+    """A video with a class for each feature row. The first three fields are `Item`'s.
+
+    :param video: the video.
+    :param labels: class indices [T].
+    :param where: the file that the labels came from, for messages.
+    :param frames: the video's length in rows, where the data set states one.
+    """
 
     video: Video
     labels: np.ndarray
@@ -74,9 +102,6 @@ class Timeline(Item):
 
     def spans(self) -> tuple[Span, ...]:
         return self.video.spans()
-
-    def __repr__(self) -> str:
-        return f"{self.video!r}{hashlib.sha256(self.labels.tobytes()).hexdigest()}"
 
 
 @dataclass(frozen=True)
@@ -92,7 +117,14 @@ class Window(Item):
 
 @dataclass(frozen=True)
 class Segment(Item):
-    """A labelled or narrated clip. `seconds` is known only where the frame rate is."""
+    """A labelled or narrated clip. The first three fields are `Item`'s.
+
+    :param video: the video that it is part of.
+    :param span: its feature rows.
+    :param seconds: its start and end, where the frame rate is known.
+    :param label: its class index.
+    :param text: its narration, or else its class in words.
+    """
 
     video: Video
     span: Span
@@ -159,8 +191,11 @@ ItemT = TypeVar("ItemT", bound=Item, covariant=True)
 class Records(Generic[ItemT]):
     """All the samples of one scenario.
 
-    `tasks` is the default stream, where that is not every task. `notes` count what was dropped or cut.
-    `official` says that the samples are those of the CE4L benchmark.
+    :param items: the samples of every task, view and split.
+    :param classes: the names of the class indices.
+    :param tasks: the tasks of the default stream, where that is not every task.
+    :param notes: what was dropped or cut, with counts. Runs print and keep them.
+    :param official: whether the samples are those of the CE4L benchmark.
     """
 
     items: list[ItemT]
@@ -170,11 +205,6 @@ class Records(Generic[ItemT]):
     official: bool = False
 
     def note(self, count: int, what: str) -> None:
+        """Add the note "<count> <what>", unless the count is 0."""
         if count:
             self.notes.append(f"{count:,} {what}")
-
-    def digest(self) -> str:
-        total = hashlib.sha256(repr(self.classes).encode())
-        for item in self.items:
-            total.update(repr(item).encode())
-        return total.hexdigest()

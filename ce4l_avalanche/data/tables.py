@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import pandas as pd
+
 from ..errors import InputError
 from .files import read_text
 
@@ -134,3 +136,9 @@ def read_table(path: Path, required: Sequence[str]) -> list[Row]:
     if not rows:
         raise InputError(f"{path}: has a header but no rows. Add some.")
     return rows
+
+
+def to_csv(frame: pd.DataFrame) -> str:
+    """A spreadsheet would run text that starts like a formula, so that gets a leading apostrophe."""
+    guarded = frame.map(lambda v: f"'{v}" if isinstance(v, str) and v.lstrip().startswith(("=", "+", "-", "@")) else v)
+    return guarded.to_csv(index=False, lineterminator="\n")

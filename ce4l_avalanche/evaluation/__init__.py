@@ -1,15 +1,17 @@
-"""Metric functions, their Avalanche plugins, and the continual summaries. Scores are percentages."""
+"""Metric functions, their Avalanche plugins, and the continual summaries. Our scores are percentages."""
 
 from typing import TYPE_CHECKING, Any
 
 from .continual import continual_summary
 from .metrics import planning_scores, ranking_accuracy, top5_recall
+from .scoring import Metric
 from .segmentation import segmentation_scores
 
 if TYPE_CHECKING:
     from .evaluator import ce4l_evaluator, ce4l_metrics
 
 __all__ = [
+    "Metric",
     "ce4l_evaluator",
     "ce4l_metrics",
     "continual_summary",

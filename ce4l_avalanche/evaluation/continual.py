@@ -1,9 +1,8 @@
 """Summaries of a score matrix, and of several views."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
-LOWER_IS_BETTER = frozenset({"ed@8", "aued"})
 Row = Sequence[float | None]
 
 
@@ -17,30 +16,41 @@ def _gain(score: float | None, baseline: float | None, sign: int) -> float | Non
     return None if score is None or baseline is None else sign * (score - baseline) + 0.0
 
 
+def _best(scores: Iterable[float | None], sign: int) -> float | None:
+    return max((score for score in scores if score is not None), key=lambda score: sign * score, default=None)
+
+
 def continual_summary(
     matrix: Sequence[Row], before: Row | None = None, lower_is_better: bool = False
 ) -> dict[str, float | None]:
-    """`final`, `forgetting`, `forward_transfer` and `future`, from `matrix[t][j]`: task j after training task t.
+    """`final`, `forgetting`, `forward_transfer` and `future`.
 
     Forgetting is the best score before the last task minus the last, so it can be negative. Whatever the metric's
-    direction, positive forgetting is bad and positive transfer is good. `before` is the untrained model's row.
-    None marks a missing score. A matrix with fewer rows than tasks is a stream that is still under way.
+    direction, positive forgetting is bad and positive transfer is good.
+
+    :param matrix: `matrix[t][j]` is task j after training task t. None marks a missing score. With fewer rows than
+        tasks, it is a stream that is still under way.
+    :param before: the untrained model's row.
+    :param lower_is_better: the metric's direction.
     """
-    sign, last = -1 if lower_is_better else 1, len(matrix) - 1
-    history = [[row[j] for row in matrix[j:last]] for j in range(last)]
-    best = [max((s for s in scores if s is not None), key=lambda s: sign * s, default=None) for scores in history]
-    summary = {
-        "final": mean(matrix[last][: last + 1]),
-        "forgetting": mean(_gain(best[j], matrix[last][j], sign) for j in range(last)),
-        "forward_transfer": mean(_gain(matrix[t][t + 1], before[t + 1], sign) for t in range(last)) if before else None,
-        "future": mean(mean(row[t + 1 :]) for t, row in enumerate(matrix)),
-    }
+    sign = -1 if lower_is_better else 1
+    last = len(matrix) - 1
+    final = mean(matrix[last][: last + 1])
     if any(mean(row) is None for row in matrix):  # A stage that was not scored may have held any task's best.
-        return dict.fromkeys(summary) | {"final": summary["final"]}
-    return summary
+        return {"final": final, "forgetting": None, "forward_transfer": None, "future": None}
+
+    best = [_best((row[task] for row in matrix[task:last]), sign) for task in range(last)]
+    forgetting = mean(_gain(best[task], matrix[last][task], sign) for task in range(last))
+    transfer = None
+    if before:
+        transfer = mean(_gain(matrix[task - 1][task], before[task], sign) for task in range(1, last + 1))
+    future = mean(mean(row[stage + 1 :]) for stage, row in enumerate(matrix))
+    return {"final": final, "forgetting": forgetting, "forward_transfer": transfer, "future": future}
 
 
-def cross_view_summary(scores: Mapping[str, Any], trained: Sequence[str]) -> dict[str, Any]:
+def cross_view_summary(
+    scores: Mapping[str, Any], trained: Sequence[str], lower_is_better: Container[str]
+) -> dict[str, Any]:
     """For each split and metric: the trained views against the others. A positive gap is a loss on the others."""
     summary: dict[str, Any] = {}
     for split in ("val", "test"):
@@ -52,7 +62,7 @@ def cross_view_summary(scores: Mapping[str, Any], trained: Sequence[str]) -> dic
             summary.setdefault(split, {})[metric] = {
                 "within_view": within,
                 "unseen_view": outside,
-                "gap": _gain(within, outside, -1 if metric in LOWER_IS_BETTER else 1),
+                "gap": _gain(within, outside, -1 if metric in lower_is_better else 1),
                 "unseen_forgetting": mean(entry["forgetting"] for entry in unseen),
             }
     return summary

@@ -1,4 +1,6 @@
-"""Scores for ranking, anticipation, planning and grounding."""
+"""Scores for classes, ranking, anticipation, planning and grounding."""
+
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,8 +12,17 @@ from ..errors import InputError
 PLAN_SAMPLES = 5
 
 
+def accuracy(predictions: Sequence[object], targets: Sequence[object]) -> float:
+    """The share of the predictions that equal their targets."""
+    return 100 * float(np.mean([guess == truth for guess, truth in zip(predictions, targets, strict=True)]))
+
+
 def ranking_accuracy(better: ArrayLike, worse: ArrayLike) -> float:
-    """The share of pairs whose better clip has the strictly higher score. A tie is wrong."""
+    """The share of pairs whose better clip has the strictly higher score. A tie is wrong.
+
+    :param better: the scores [N] of the clips that truly are better.
+    :param worse: the scores [N] of the others.
+    """
     better, worse = np.asarray(better), np.asarray(worse)
     if better.shape != worse.shape or not better.size:
         raise InputError(f"Got scores of shapes {better.shape} and {worse.shape}. Give two for each pair.")
@@ -56,8 +67,9 @@ def planning_scores(plans: ArrayLike, targets: ArrayLike) -> dict[str, float]:
     return {"ed@8": curve[-1], "aued": (sum(curve) - (curve[0] + curve[-1]) / 2) / 7}
 
 
-def grounding_scores(spans: np.ndarray, targets: np.ndarray) -> dict[str, float]:
+def grounding_scores(spans: ArrayLike, targets: ArrayLike) -> dict[str, float]:
     """Recall of ranked `spans` [N, 5, 2] against `targets` [N, 2]: a hit has an IoU strictly above the threshold."""
+    spans, targets = np.asarray(spans), np.asarray(targets)
     starts, ends = spans[..., 0], spans[..., 1]
     shared = (np.minimum(ends, targets[:, 1:]) - np.maximum(starts, targets[:, :1])).clip(min=0)
     overlap = shared / (ends - starts + targets[:, 1:] - targets[:, :1] - shared)

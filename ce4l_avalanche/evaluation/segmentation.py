@@ -32,7 +32,8 @@ def _best_overlaps(predicted: tuple[np.ndarray, ...], true: tuple[np.ndarray, ..
         near = slice(np.searchsorted(ends, start, "right"), np.searchsorted(starts, end))
         if len(names[near]):
             shared = np.minimum(end, ends[near]) - np.maximum(start, starts[near])
-            overlap = shared / (np.maximum(end, ends[near]) - np.minimum(start, starts[near])) * (names[near] == name)
+            union = np.maximum(end, ends[near]) - np.minimum(start, starts[near])
+            overlap = np.where(names[near] == name, shared / union, 0)
             choice = near.start + overlap.argmax()
             best[choice] = max(best[choice], overlap.max())
     return best
@@ -45,6 +46,10 @@ def segmentation_scores(
 
     Accuracy and F1 pool the videos, and Edit averages them. Segments of `background` are left out of Edit and F1;
     its frames still count for accuracy.
+
+    :param predictions: for each video, a label for each frame [T].
+    :param targets: the true labels, in the same shapes.
+    :param background: a label, or None to count every class.
     """
     if len(predictions) != len(targets) or not len(targets):
         raise InputError(f"Got {len(predictions)} predictions for {len(targets)} videos. Give one for each.")
@@ -53,7 +58,8 @@ def segmentation_scores(
     for index, (guess, truth) in enumerate(zip(map(np.asarray, predictions), map(np.asarray, targets), strict=True)):
         if guess.shape != truth.shape or truth.ndim != 1 or not len(truth):
             raise InputError(f"Video {index}: shapes {guess.shape} and {truth.shape}. Give one label for each frame.")
-        correct, frames = correct + int((guess == truth).sum()), frames + len(truth)
+        correct += int((guess == truth).sum())
+        frames += len(truth)
         predicted, true = _segments(guess, background), _segments(truth, background)
         edits.append(Levenshtein.normalized_similarity(predicted[0].tolist(), true[0].tolist()))
         overlaps.append(_best_overlaps(predicted, true))

@@ -1,8 +1,10 @@
 """Saving and resuming a strategy."""
 
 import copy
+import json
 import random
 import time
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,27 +13,82 @@ import numpy as np
 import torch
 from avalanche.core import SupervisedPlugin
 from avalanche.training import JointTraining, Naive
-from avalanche.training.templates.base_sgd import PeriodicEval
-from torch import nn
+from torch import Tensor, nn
 
+from .. import training
+from ..engine.criterion import Criterion
+from ..engine.strategy import Strategy, added_plugins, keep_optimizer_state
 from ..errors import InputError
+from ..models import slots
 from ..models.base import AdaptedModel, Slot
-from ..training.base import load_optimizer_state, optimizer_state
+from ..parts import chosen_arguments, name_of
+from ..training.state import load_optimizer_state, optimizer_state, settings_of, unrecorded_settings
+from .catalogue import defined_name
 from .checkpoint_file import read_checkpoint, write_checkpoint
 from .folder import differing
+from .gin_names import StoredNames
+from .gin_text import is_literal
+from .monitor import Monitor
+
+_PLUGIN_NAMES = {Monitor: "Monitor"} | {plugin: name for name, plugin in training.BUILT_IN.items()}
+_SLOT_NAMES = {slot: name for name, slot in slots.BUILT_IN.items()}
+
+
+def _plugin_name(plugin: Any) -> str:
+    return _PLUGIN_NAMES.get(type(plugin), type(plugin).__name__)
 
 
 def _slot_spec(model: nn.Module) -> dict[str, Any] | None:
     if not isinstance(model, AdaptedModel):
         return None
-    return {"kind": type(model.slot).__name__, "arguments": copy.deepcopy(model.slot.arguments)}
+    kind = _SLOT_NAMES.get(type(model.slot), defined_name(type(model.slot)))
+    return {"kind": kind, "arguments": copy.deepcopy(model.slot.arguments)}
 
 
-def load_model(model: nn.Module, state: dict[str, Any]) -> None:
-    """Rebuild the slot, which may have grown, and load the weights."""
+def load_model(model: nn.Module, state: dict[str, Any], path: Path) -> None:
+    """Rebuild the slot, which may have grown, and load the weights of the checkpoint from `path`."""
     if state["slot"] and state["slot"] != _slot_spec(model):
-        model.slot = Slot.kinds[state["slot"]["kind"]](**copy.deepcopy(state["slot"]["arguments"]))
-    model.load_state_dict(state["model"])
+        name = state["slot"]["kind"]
+        kind = slots.BUILT_IN.get(name) or StoredNames([]).find(name, str(path))
+        if not (isinstance(kind, type) and issubclass(kind, Slot)):
+            raise InputError(f"{path}: names {name} as its slot, which is not one. The file has been tampered with.")
+        model.slot = kind(**copy.deepcopy(state["slot"]["arguments"]))
+    try:
+        model.load_state_dict(state["model"])
+    except RuntimeError as error:
+        cause = str(error).strip().splitlines()[-1].strip()[:200]
+        raise InputError(f"{path}: was saved from another model ({cause}). Use the model that wrote it.") from None
+
+
+def require_resumable(strategy: type, plugins: Sequence[type]) -> None:
+    """Refuse the classes whose state a checkpoint could not hold."""
+    stateless = issubclass(strategy, Naive | JointTraining)
+    for part in plugins if stateless else [strategy, *plugins]:
+        if not (hasattr(part, "state_dict") and hasattr(part, "load_state_dict")):
+            raise InputError(
+                f"{defined_name(part)} has no state_dict and load_state_dict, so a resumed run would silently lose "
+                "its state. Give it both."
+            )
+
+
+def _require_numbers(model: nn.Module) -> None:
+    """A buffer may well be infinite, as an attention mask is."""
+    finite = all(parameter.isfinite().all() for parameter in model.parameters())
+    if not finite or any(value.isnan().any() for value in model.state_dict().values() if isinstance(value, Tensor)):
+        raise FloatingPointError("The weights have turned NaN. Lower the learning rate.")
+
+
+def _optimisation(strategy: Strategy) -> dict[str, Any]:
+    """The optimiser with its plain settings, and the rest of any recipe."""
+    defaults = strategy.optimizer.defaults
+    found = {"lr": defaults.get("lr"), "optimizer": name_of(strategy.optimizer)}
+    found |= {f"optimizer.{name}": value for name, value in defaults.items() if name != "lr" and is_literal(value)}
+    for recipe in (plugin.recipe for plugin in strategy.plugins if isinstance(plugin, Criterion)):
+        found |= {"Recipe.clip": recipe.clip, "Recipe.restart": recipe.restart, "Recipe.every": recipe.every}
+        found["Recipe.schedule"] = recipe.schedule and name_of(recipe.schedule)
+        arguments = chosen_arguments(recipe.schedule)
+        found |= {f"Recipe.schedule.{name}": value for name, value in arguments.items() if is_literal(value)}
+    return found
 
 
 def _random_state(device: torch.device) -> dict[str, Any]:
@@ -65,72 +122,80 @@ class CheckpointPlugin(SupervisedPlugin):
             strategy.train(experience)
             strategy.eval(benchmark.test_ego_stream)
 
-    The strategy must be `Naive`, `JointTraining` or one of ours. Its other plugins need `state_dict()` and
-    `load_state_dict(state, strategy, stream)`.
+    The strategy must be `Naive`, `JointTraining` or a subclass, or else have `state_dict()` and
+    `load_state_dict(state)`. Its other plugins need `state_dict()` and `load_state_dict(state, strategy, stream)`.
+
+    :param path: the checkpoint's file.
+    :param minutes: the least time between two saves within a task.
     """
 
     def __init__(self, path: str | Path, minutes: float = 5.0) -> None:
         super().__init__()
-        self.path, self.minutes = Path(path), minutes
+        self.path = Path(path)
+        self.minutes = minutes
         self.mid_task = False
         """Whether `restore` found a task half done. If not, evaluations since the last task ended are not in it."""
         self._saved_at = time.monotonic()
         self._pending: dict[str, Any] | None = None
         self._stream: Sequence[Any] | None = None
 
-    def _plugins(self, strategy: Any) -> list[Any]:
-        known = (self, strategy.evaluator, strategy.clock)
-        plugins = [
-            plugin for plugin in strategy.plugins if plugin not in known and not isinstance(plugin, PeriodicEval)
+    def _plugins(self, strategy: Strategy) -> list[Any]:
+        return [
+            plugin for plugin in added_plugins(strategy) if plugin is not self and not isinstance(plugin, Criterion)
         ]
-        opaque = [plugin for plugin in plugins if not hasattr(plugin, "state_dict")]
-        if opaque or not isinstance(strategy, Naive | JointTraining):
-            name = type(opaque[0] if opaque else strategy).__name__
-            raise InputError(f"{name} has no state_dict, so a resumed run would silently lose its state. Give it one.")
-        return plugins
 
     @staticmethod
-    def _metrics(strategy: Any) -> list[Any]:
+    def _metrics(strategy: Strategy) -> list[Any]:
         return [metric for metric in strategy.evaluator.metrics if hasattr(metric, "state_dict")]
 
-    def _identify(self, strategy: Any, stream: Sequence[Any]) -> dict[str, Any]:
+    def _identify(self, strategy: Strategy, stream: Sequence[Any]) -> dict[str, Any]:
         """What must be the same for a checkpoint to belong to this run."""
         benchmark = getattr(stream, "benchmark", None)
-        identity = {name: getattr(benchmark, name, None) for name in ("_fingerprint", "tasks", "views", "seed")}
+        identity = {"_fingerprint": getattr(benchmark, "fingerprint", None)}
+        identity |= {name: getattr(benchmark, name, None) for name in ("tasks", "views", "seed")}
         identity |= {name: getattr(strategy, name) for name in ("train_epochs", "train_mb_size")}
-        identity |= {"samples": [len(e.dataset) for e in stream], "lr": strategy.optimizer.defaults.get("lr")}
+        identity["samples"] = [len(experience.dataset) for experience in stream]
+        identity |= _optimisation(strategy)
         for plugin in self._plugins(strategy):
-            identity |= {f"{type(plugin).__name__}.{k}": v for k, v in getattr(plugin, "settings", {}).items()}
-        return identity
+            identity |= {f"{_plugin_name(plugin)}.{name}": value for name, value in settings_of(plugin).items()}
+        return json.loads(json.dumps(identity))  # As it will be read back.
 
-    def _save(self, strategy: Any, mid_task: bool) -> None:
-        weights = strategy.model.state_dict()
-        if not all(tensor.isfinite().all() for tensor in weights.values()):
-            raise FloatingPointError("The weights have turned NaN. Lower the learning rate.")
+    def _warn_of_unrecorded_settings(self, strategy: Strategy) -> None:
+        for plugin in self._plugins(strategy):
+            for name in unrecorded_settings(plugin):
+                warnings.warn(
+                    f"{_plugin_name(plugin)} has no attribute {name}, so a resume cannot notice a change of that "
+                    f"setting. Keep it as self.{name}.",
+                    stacklevel=3,
+                )
+
+    def _save(self, strategy: Strategy, mid_task: bool) -> None:
+        _require_numbers(strategy.model)
         state = {
             "identity": self._identity,
             "mid_task": mid_task,
             "clock": vars(strategy.clock),
             "slot": _slot_spec(strategy.model),
-            "model": weights,
+            "model": strategy.model.state_dict(),
+            "strategy": strategy.state_dict() if hasattr(strategy, "state_dict") else None,
             "optimizer": optimizer_state(strategy.optimizer, strategy.model),
-            "plugins": [[type(plugin).__name__, plugin.state_dict()] for plugin in self._plugins(strategy)],
+            "plugins": [[_plugin_name(plugin), plugin.state_dict()] for plugin in self._plugins(strategy)],
             "metrics": [metric.state_dict() for metric in self._metrics(strategy)],
             "random": _random_state(strategy.device),
         }
         write_checkpoint(self.path, state)
         self._saved_at = time.monotonic()
 
-    def _load(self, strategy: Any, state: dict[str, Any]) -> None:
-        plugins, metrics = self._plugins(strategy), self._metrics(strategy)
-        saved, present = [name for name, _ in state["plugins"]], [type(plugin).__name__ for plugin in plugins]
-        if saved != present or len(metrics) != len(state["metrics"]):
+    def _load(self, strategy: Strategy, state: dict[str, Any]) -> None:
+        plugins = self._plugins(strategy)
+        metrics = self._metrics(strategy)
+        saved = [name for name, _ in state["plugins"]]
+        if saved != [_plugin_name(plugin) for plugin in plugins] or len(metrics) != len(state["metrics"]):
             raise InputError(f"{self.path}: was saved with other plugins or metrics ({saved}). Use another path.")
-        try:
-            load_model(strategy.model, state)
-        except RuntimeError:
-            raise InputError(f"{self.path}: was saved from another model. Use another path.") from None
+        load_model(strategy.model, state, self.path)
         strategy.model.to(strategy.device)
+        if state.get("strategy") is not None:
+            strategy.load_state_dict(copy.deepcopy(state["strategy"]))
         for plugin, (_, plugin_state) in zip(plugins, state["plugins"], strict=True):
             plugin.load_state_dict(copy.deepcopy(plugin_state), strategy, self._stream)
         for metric, metric_state in zip(metrics, state["metrics"], strict=True):
@@ -139,8 +204,14 @@ class CheckpointPlugin(SupervisedPlugin):
         vars(strategy.clock).update(state["clock"])
         _set_random_state(state["random"], strategy.device)
 
-    def restore(self, strategy: Any, stream: Sequence[Any]) -> int:
-        """Attach to the strategy and load the checkpoint, if there is one. Returns how many tasks are done."""
+    def restore(self, strategy: Strategy, stream: Sequence[Any]) -> int:
+        """Attach to the strategy and load the checkpoint, if there is one. Returns how many tasks are done.
+
+        :param strategy: not yet trained.
+        :param stream: the whole training stream.
+        """
+        require_resumable(type(strategy), [type(plugin) for plugin in self._plugins(strategy)])
+        self._warn_of_unrecorded_settings(strategy)
         self._identity = self._identify(strategy, stream)
         # First in line: it must save and load before any other plugin starts an epoch.
         strategy.plugins[:] = [self, *(plugin for plugin in strategy.plugins if plugin is not self)]
@@ -151,21 +222,21 @@ class CheckpointPlugin(SupervisedPlugin):
         if changes := differing(state["identity"], self._identity):
             raise InputError("\n".join([f"{self.path}: belongs to a different run.", *changes, "Use another path."]))
         self._load(strategy, state)
-        strategy.optimized_param_id = {}  # While this is None, Avalanche clears the optimiser's state.
+        keep_optimizer_state(strategy)
         self.mid_task = state["mid_task"]
         self._pending = state if self.mid_task else None
         return strategy.clock.train_exp_counter
 
-    def before_training(self, strategy: Any, **kwargs: Any) -> None:
+    def before_training(self, strategy: Strategy, **kwargs: Any) -> None:
         if self._stream is None:
             raise InputError("Call CheckpointPlugin.restore(strategy, benchmark.train_stream) before training.")
 
-    def before_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+    def before_training_exp(self, strategy: Strategy, **kwargs: Any) -> None:
         if self._pending:
             # Avalanche reads the number of epochs once, just after this.
             strategy.train_epochs -= self._pending["clock"]["train_exp_epochs"]
 
-    def before_training_epoch(self, strategy: Any, **kwargs: Any) -> None:
+    def before_training_epoch(self, strategy: Strategy, **kwargs: Any) -> None:
         if self._pending:
             # The plugins have just set the task up afresh, so everything is loaded once more.
             strategy.train_epochs += self._pending["clock"]["train_exp_epochs"]
@@ -174,5 +245,12 @@ class CheckpointPlugin(SupervisedPlugin):
         elif strategy.clock.train_exp_epochs and time.monotonic() - self._saved_at >= 60 * self.minutes:
             self._save(strategy, mid_task=True)
 
-    def after_training(self, strategy: Any, **kwargs: Any) -> None:
+    def after_training(self, strategy: Strategy, **kwargs: Any) -> None:
         self._save(strategy, mid_task=False)
+
+
+class RunCheckpointPlugin(CheckpointPlugin):
+    """For a run folder, whose run.json holds every setting, whether or not its plugin keeps it."""
+
+    def _warn_of_unrecorded_settings(self, strategy: Strategy) -> None:
+        pass

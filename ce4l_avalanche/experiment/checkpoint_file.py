@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..data.files import atomic, require_format
 from ..errors import InputError
+from .migrations import upgrade_checkpoint
 
 FORMAT = 1
 
@@ -56,4 +57,5 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     require_format(path, {"format": int(header["format"])}, FORMAT)
     if header.get("crc32") != str(_checksum(header.get("state", ""), tensors)):
         raise damaged
-    return json.loads(header["state"], object_hook=lambda value: tensors.get(value.get("__tensor__", ""), value))
+    state = json.loads(header["state"], object_hook=lambda value: tensors.get(value.get("__tensor__", ""), value))
+    return upgrade_checkpoint(state)

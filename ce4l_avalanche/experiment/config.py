@@ -1,205 +1,229 @@
-"""From gin bindings to the checked, complete settings of one run."""
+"""From gin files and flags to the checked settings of one run."""
 
-import inspect
+import copy
 import os
-import types
-import typing
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from avalanche.training import JointTraining, Naive
+import gin
+from avalanche.core import BasePlugin
+from avalanche.training.templates import BaseTemplate
 
-from .. import benchmarks, training
-from ..benchmarks.base import Benchmark
-from ..errors import InputError, require_range, suggest
-from .gin_files import Binding, Macro, Reference, find_gin, parse_file, parse_text
-
-DEMO_SCOPE = "demo"
-
-
-@dataclass
-class Run:
-    """The `Run.*` bindings. Where a value is None, the scenario chooses."""
-
-    scenario: type | None = None
-    method: str | None = None
-    """The name in results and folders."""
-    strategy: type = Naive
-    plugins: Sequence[type] = ()
-    data: str | None = None
-    features: str | None = None
-    split: str | int | None = None
-    views: str | None = None
-    tasks: Sequence[str | int] | None = None
-    seed: int = 0
-    epochs: int | None = None
-    batch_size: int | None = None
-    eval_batch_size: int | None = None
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-    workers: int = 0
-    checkpoint_minutes: float = 5.0
-
-
-# These may change between the start of a run and its resumption. The data is compared by its contents instead.
-INCIDENTAL = {f"Run.{name}" for name in ("data", "features", "device", "workers", "checkpoint_minutes")}
-INCIDENTAL |= {"Run.eval_batch_size", "Acceleration.resident", "ContinualAssociation.checkpoint"}
-
-
-def _built_in() -> dict[str, type]:
-    plugins = [getattr(training, name) for name in training.__all__ if name.endswith("Plugin")]
-    scenarios = [getattr(benchmarks, name) for name in benchmarks.__all__]
-    return {cls.__name__: cls for cls in (Run, Naive, JointTraining, *plugins, *scenarios)}
-
-
-def parameters(cls: Any) -> dict[str, inspect.Parameter]:
-    """What gin may set. A scenario's data and stream options come from `Run`."""
-    found = {} if issubclass(cls, Naive | JointTraining) else inspect.signature(cls.__init__, eval_str=True).parameters
-    fixed = ("self", "data") if issubclass(cls, Benchmark) else ("self",)
-    return {n: p for n, p in found.items() if p.kind in (p.KEYWORD_ONLY, p.POSITIONAL_OR_KEYWORD) and n not in fixed}
-
-
-def _fits(value: Any, hint: Any) -> bool:
-    origin, members = typing.get_origin(hint), typing.get_args(hint)
-    if origin in (typing.Union, types.UnionType):
-        return any(_fits(value, member) for member in members)
-    if origin is Literal:
-        return value in members
-    if origin is Sequence:
-        return isinstance(value, list | tuple) and all(_fits(item, members[0]) for item in value)
-    if hint in (int, float, bool, str, type(None), Path):
-        return type(value) is hint or (hint is float and type(value) is int)
-    return hint is not type or isinstance(value, type)
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, type):
-        return f"@{value.__name__}"
-    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
-
-
-def _literal(value: Any) -> str:
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_literal, value))}]"
-    return _plain(value) if isinstance(value, type) else repr(value)
-
-
-@dataclass
-class Settings:
-    run: Run
-    arguments: dict[type, dict[str, Any]]
-    """For the scenario, each plugin and `Acceleration`, with the defaults filled in."""
-    unused: list[Binding]
-    """Bindings from the command line for something that this run does not use."""
-    ignored: list[Binding]
-    """The same from the user's gin files, which may well serve several methods."""
-
-    def _all(self) -> dict[type, dict[str, Any]]:
-        return {Run: vars(self.run), **self.arguments}
-
-    def flat(self) -> dict[str, Any]:
-        """What decides the result, as JSON values."""
-        every = {f"{cls.__name__}.{k}": _plain(v) for cls, values in self._all().items() for k, v in values.items()}
-        return {name: value for name, value in every.items() if name not in INCIDENTAL}
-
-    def defaults(self) -> dict[str, Any]:
-        return {f"{cls.__name__}.{k}": _plain(p.default) for cls in self._all() for k, p in parameters(cls).items()}
-
-    def gin(self) -> str:
-        """A file that repeats the run."""
-        own = [cls for cls in (*self._all(), self.run.strategy) if cls not in _built_in().values()]
-        blocks = ["\n".join(f"import {module}" for module in dict.fromkeys(cls.__module__ for cls in own))]
-        for cls, values in self._all().items():
-            blocks.append("\n".join(f"{cls.__name__}.{name} = {_literal(value)}" for name, value in values.items()))
-        return "\n\n".join(filter(None, blocks)) + "\n"
+from ..benchmarks import Benchmark
+from ..errors import InputError, require_range
+from ..parts import class_of, name_of
+from .checkpoint import require_resumable
+from .gin_checks import check_binding
+from .gin_files import (
+    DEMO,
+    Binding,
+    Import,
+    Macro,
+    Mention,
+    Statement,
+    find_gin,
+    leaves,
+    map_leaves,
+    parse_file,
+    parse_text,
+)
+from .gin_names import Names, StoredNames
+from .gin_state import constants
+from .gin_values import Bindings, Call, Constant, Key, Reference, as_reference
+from .modules import import_asked
+from .options import PART_FIELDS, Run
+from .settings import Settings, is_helper
 
 
 class _Resolver:
-    def __init__(self, bindings: Sequence[Binding]) -> None:
-        self.classes = _built_in()
-        for module in (binding.value for binding in bindings if binding.owner == "import"):
-            self.classes = {n: c for n, c in vars(module).items() if isinstance(c, type)} | self.classes
-        self.macros = {b.owner: b for b in bindings if not b.parameter and b.owner != "import"}
-        self.used_macros: set[str] = set()
+    """Turns the statements' names into classes, and their macros into values."""
 
-    def find(self, name: str, where: str) -> type:
-        short = name.rpartition(".")[2]
-        if short not in self.classes:
-            hint = (
-                f" Did you mean '{short}Plugin'?" if f"{short}Plugin" in self.classes else suggest(short, self.classes)
-            )
+    def __init__(self, statements: Sequence[Binding], names: Names) -> None:
+        self.statements = statements
+        self.names = names
+        self.bindings = Bindings()
+        self._macros = [statement for statement in statements if not statement.parameter]
+
+    def value(self, binding: Binding, demo: bool, within: tuple[str, ...] = ()) -> Any:
+        """`within` are the macros being expanded."""
+
+        def resolve(leaf: Any) -> Any:
+            if isinstance(leaf, Macro):
+                return self._expand(leaf.name, binding.where, demo, within)
+            if not isinstance(leaf, Mention):
+                return leaf
+            if DEMO in leaf.scopes:
+                raise InputError(f"{binding.where}: {DEMO}/ is a condition, and cannot be the scope of a reference.")
+            if not binding.bundled:
+                self.names.note_if_hidden(leaf.name, binding.where)
+            target = self.names.find_to_call(leaf.name, binding.where, binding.imports)
+            reference = Reference(target, leaf.scopes, self.bindings)
+            if leaf.called and within:  # gin evaluates a macro inside a scope of the macro's name.
+                reference = reference.within(tuple(within[-1].split("/")))
+            return Call(reference) if leaf.called else reference
+
+        return map_leaves(resolve, binding.value)
+
+    def _expand(self, name: str, where: str, demo: bool, within: tuple[str, ...]) -> Any:
+        if found := constants(name):
+            if len(found) > 1:
+                raise InputError(f"{where}: %{name} may mean {' or '.join(found)}. Write it in full.")
+            return Constant(*found.popitem())
+        if name in within:
+            raise InputError(f"{where}: %{name} is defined by way of itself. Give it a value.")
+        definitions = [m for m in self._macros if m.scoped_owner == name and (demo or not m.demo_only)]
+        if not definitions:
+            raise InputError(f"{where}: %{name} has no value. Define it as {name} = ...")
+        return self.value(definitions[-1], demo, (*within, name))
+
+    def data_folder(self) -> str | None:
+        """It decides whether `demo/` holds, so nothing under `demo/` can set it."""
+        for binding in reversed(self.statements):
+            plain = binding.parameter == "data" and not binding.scope and not binding.demo_only
+            if plain and self.names.find(binding.owner, binding.where, binding.imports) is Run:
+                return copy.deepcopy(self.value(binding, demo=False))
+        return None
+
+    def bind_all(self, demo: bool) -> dict[int, Key]:
+        """Check every binding, and enter those that hold. Returns the key of each, by its place in the list."""
+        keys = {}
+        last: dict[tuple[Key, str], tuple[Binding, Any]] = {}
+        for place, binding in enumerate(self.statements):
+            if not binding.parameter:
+                continue
+            if not binding.bundled:
+                self.names.note_if_hidden(binding.owner, binding.where)
+            target = self.names.find(binding.owner, binding.where, binding.imports)
+            self._require_known_scope(binding, target)
+            value = self.value(binding, demo or binding.demo_only)
+            if not _is_required(value):
+                check_binding(binding, target, value)
+            keys[place] = (binding.scope, target)
+            if demo or not binding.demo_only:
+                last[keys[place], binding.parameter] = binding, value
+        for (key, parameter), (binding, value) in last.items():
+            if _is_required(value):
+                raise InputError(f"{binding.where}: {binding.owner}.{parameter} is %gin.REQUIRED. Give it a value.")
+            self.bindings.table.setdefault(key, {})[parameter] = value
+        self._require_macros_used()
+        return keys
+
+    def _mentioned(self) -> list[Any]:
+        return [leaf for statement in self.statements for leaf in leaves(statement.value)]
+
+    def _require_known_scope(self, binding: Binding, target: Any) -> None:
+        if not binding.scope or is_helper(target):  # The user's code may open a scope around a helper.
+            return
+        opened = ["/".join(leaf.scopes) for leaf in self._mentioned() if isinstance(leaf, Mention)]
+        opened += [macro.scoped_owner for macro in self._macros]
+        if not any(f"{scope}/".startswith(f"{binding.scope}/") for scope in opened):
             raise InputError(
-                f"{where}: unknown gin name {name!r}.{hint or ' See docs/configuration.md for the names.'}"
+                f"{binding.where}: unknown scope {binding.scope!r}. "
+                f"It applies only through a reference such as @{binding.scope}/{binding.owner}."
             )
-        return self.classes[short]
 
-    def value(self, raw: Any, where: str, within: tuple[str, ...] = ()) -> Any:
-        if isinstance(raw, Macro):
-            if raw.name not in self.macros or raw.name in within:
-                raise InputError(f"{where}: %{raw.name} has no value. Define it as {raw.name} = ...")
-            self.used_macros.add(raw.name)
-            return self.value(self.macros[raw.name].value, where, (*within, raw.name))
-        if isinstance(raw, Reference):
-            return self.find(raw.name, where)
-        return [self.value(item, where, within) for item in raw] if isinstance(raw, list | tuple) else raw
-
-    def checked(self, binding: Binding) -> tuple[type, Any]:
-        where, name = binding.where, f"{binding.owner}.{binding.parameter}"
-        if binding.scope not in ("", DEMO_SCOPE):
-            raise InputError(f"{where}: unknown scope {binding.scope!r}. The only scope is {DEMO_SCOPE}/.")
-        owner = self.find(binding.owner, where)
-        known = parameters(owner)
-        if binding.parameter not in known:
-            hint = f" Use Run.{binding.parameter}." if binding.parameter in parameters(Run) else ""
-            hint = hint or suggest(binding.parameter, known) or f" It has: {', '.join(known) or 'none'}."
-            raise InputError(f"{where}: unknown gin name {name!r}.{hint}")
-        value, kind = self.value(binding.value, where), known[binding.parameter].annotation
-        if not _fits(value, kind):
-            wanted = inspect.formatannotation(kind).replace("collections.abc.", "").replace("pathlib.", "")
-            raise InputError(f"{where}: {name} is {_literal(value)}. It must be {wanted}.")
-        if isinstance(value, str) and not value.replace("\u3000", "").replace("\xa0", "").isprintable():
-            raise InputError(f"{where}: {name} is {value!r}, with a backslash escape. Use forward slashes.")
-        return owner, value
+    def _require_macros_used(self) -> None:
+        used = {leaf.name for leaf in self._mentioned() if isinstance(leaf, Macro)}
+        for macro in self._macros:
+            if macro.scoped_owner not in used and not macro.demo_only:
+                raise InputError(
+                    f"{macro.where}: nothing uses %{macro.scoped_owner}. Write Name.parameter = value instead."
+                )
 
 
-def load_settings(files: Sequence[str | Path], binds: Sequence[str] = (), **flags: Any) -> Settings:
-    """Later bindings win: the files in order, then `binds`, then `flags`, which are `Run` fields."""
-    given = [binding for text in binds for binding in parse_text(text, f"--bind {text!r}")]
-    given += [Binding("", "Run", name, value, f"--{name}") for name, value in flags.items() if value is not None]
-    bindings = [binding for file in files for binding in parse_file(find_gin(file))] + given
-    resolver = _Resolver(bindings)
-    checked = [(binding, *resolver.checked(binding)) for binding in bindings if binding.parameter]
-    if idle := [macro for name, macro in resolver.macros.items() if name not in resolver.used_macros]:
-        raise InputError(f"{idle[0].where}: nothing uses %{idle[0].owner}. Write Name.parameter = value instead.")
+def _is_required(value: Any) -> bool:
+    return isinstance(value, Constant) and value.value is gin.REQUIRED
 
-    def values(cls: type, *scopes: str) -> dict[str, Any]:
-        return {b.parameter: value for b, owner, value in checked if owner is cls and b.scope in ("", *scopes)}
 
-    data = values(Run).get("data")
-    data = os.environ.get("CE4L_DATA") if data is None else data
-    scopes = (DEMO_SCOPE,) if data is None else ()
-    run = Run(**values(Run, *scopes))
-    run.data = data
-    if run.scenario is None or not issubclass(run.scenario, Benchmark):
-        raise InputError("No scenario is set. Add one, as in --gin gin/scenarios/segmentation.gin.")
+def _import_paths(statements: Sequence[Binding]) -> list[Path]:
+    """They are needed before any name can be looked up, so only plain text counts."""
+    given = [s.value for s in statements if (s.owner, s.parameter) == ("Run", "import_paths")]
+    return [Path(folder).expanduser() for folder in leaves(given[-1:]) if isinstance(folder, str)]
+
+
+def _is_a(part: Any, base: type) -> bool:
+    return isinstance(class_of(part), type) and issubclass(class_of(part), base)
+
+
+def _make_run(bindings: Bindings, data: str | None) -> Run:
+    values: dict[str, Any] = {"strategy": Reference(Run.strategy, (), bindings)}
+    for name, value in bindings.of(Run, ()).items():
+        values[name] = map_leaves(as_reference, value) if name in PART_FIELDS else copy.deepcopy(value)
+    run = Run(**values)
+    run.plugins = list(run.plugins)
+    if not _is_a(run.scenario, Benchmark):
+        if run.scenario is None:
+            raise InputError("No scenario is set. Add one, as in --gin gin/scenarios/segmentation.gin.")
+        raise InputError(f"Run.scenario is {name_of(run.scenario)}. It must be a subclass of benchmarks.Benchmark.")
     if run.method is None:
         raise InputError("No method is set. Add one, as in --gin gin/methods/vista.gin.")
     if data is None and run.features is not None:
         raise InputError("--features needs --data, the folder with the annotations.")
-    if not issubclass(run.strategy, Naive | JointTraining) or not all(hasattr(p, "state_dict") for p in run.plugins):
-        raise InputError("Run.strategy must be @Naive or @JointTraining, and each of Run.plugins needs a state_dict.")
+    if not _is_a(run.strategy, BaseTemplate):
+        raise InputError(f"Run.strategy is {name_of(run.strategy)}. It must be a strategy, such as @Naive.")
+    for plugin in run.plugins:
+        if isinstance(class_of(plugin), type) and not _is_a(plugin, BasePlugin):
+            raise InputError(f"Run.plugins holds {name_of(plugin)}. Each must be an Avalanche plugin.")
+    require_resumable(class_of(run.strategy), [class_of(p) for p in run.plugins if _is_a(p, BasePlugin)])
     require_range(1, epochs=run.epochs, batch_size=run.batch_size, eval_batch_size=run.eval_batch_size)
     require_range(0, workers=run.workers, checkpoint_minutes=run.checkpoint_minutes)
-    run.data, run.features = (path and str(Path(path).expanduser().absolute()) for path in (run.data, run.features))
-    arguments = {
-        cls: {n: p.default for n, p in parameters(cls).items() if p.default is not p.empty} | values(cls, *scopes)
-        for cls in (run.scenario, *run.plugins, benchmarks.Acceleration)
-    }
-    aside = [binding for binding, owner, _ in checked if not binding.bundled and owner not in (Run, *arguments)]
-    return Settings(run, arguments, [b for b in aside if b in given], [b for b in aside if b not in given])
+    run.data = data and str(Path(data).expanduser().absolute())
+    run.features = run.features and str(Path(run.features).expanduser().absolute())
+    return run
+
+
+def read_statements(files: Sequence[str | Path]) -> list[Statement]:
+    return [statement for file in files for statement in parse_file(find_gin(file))]
+
+
+def resolve(statements: Sequence[Statement]) -> Bindings:
+    """The bindings of any gin statements, on real data and with no run around them."""
+    names = Names([statement for statement in statements if isinstance(statement, Import)])
+    resolver = _Resolver([statement for statement in statements if isinstance(statement, Binding)], names)
+    resolver.bind_all(demo=False)
+    return resolver.bindings
+
+
+def load_settings(
+    files: Sequence[str | Path],
+    binds: Sequence[str] = (),
+    imports: Sequence[str | Path] = (),
+    stored: bool = False,
+    **flags: Any,
+) -> Settings:
+    """Later bindings win: the `files` in order, then `binds`, then `flags`, which are `Run` fields.
+
+    :param imports: the modules of `--import`.
+    :param stored: the files are a run's own, and not the user's, so they may import nothing.
+    """
+    from_files = read_statements(files)
+    given = [statement for text in binds for statement in parse_text(text, f"--bind {text!r}")]
+    given += [Binding("", "Run", name, value, f"--{name}") for name, value in flags.items() if value is not None]
+    lines = [statement for statement in (*from_files, *given) if isinstance(statement, Import)]
+    statements = [statement for statement in (*from_files, *given) if isinstance(statement, Binding)]
+
+    names = (StoredNames if stored else Names)(lines, import_asked(imports), _import_paths(statements))
+    resolver = _Resolver(statements, names)
+    data = resolver.data_folder()
+    if data is None:
+        data = os.environ.get("CE4L_DATA")
+    keys = resolver.bind_all(demo=data is None)
+    settings = Settings(_make_run(resolver.bindings, data), resolver.bindings, names.modules)
+
+    settings.notes += dict.fromkeys(names.notes)
+    for place, key in keys.items():
+        binding = statements[place]
+        if binding.bundled or settings.uses(key):
+            continue
+        if binding in given:
+            settings.unused.append(binding)
+        else:  # One file may well serve several methods.
+            settings.notes.append(f"{binding.where} has no effect, since this run does not use {binding.scoped_owner}")
+    return settings
 
 
 def refuse_unused(bindings: Sequence[Binding]) -> None:
     if bindings:
-        raise InputError(f"{bindings[0].where}: no run here uses {bindings[0].owner}. Remove it, or add its gin file.")
+        first = bindings[0]
+        raise InputError(f"{first.where}: no run here uses {first.scoped_owner}. Remove it, or add its gin file.")

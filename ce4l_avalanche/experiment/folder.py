@@ -9,6 +9,7 @@ from filelock import FileLock, Timeout
 
 from ..data.files import read_versioned
 from ..errors import InputError
+from .migrations import upgrade_run
 
 FORMAT = 1
 """Of run.json and results.json."""
@@ -19,20 +20,43 @@ def differing(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     return [f"  {name.strip('_')}: was {then[name]!r}, now {now[name]!r}" for name in names]
 
 
+def run_differences(stored: Mapping[str, Any], wanted: Mapping[str, Any], defaults: Mapping[str, Any]) -> list[str]:
+    """How a stored run differs from the one described by `wanted`, in all that decides a result.
+
+    A setting that only `wanted` has, and at its default, was added to its part after the run was stored.
+    """
+    then = {**defaults, **stored["settings"]}
+    now = wanted["settings"]
+    unset = dict.fromkeys([*now, *then], "not set")
+    settings = differing(unset | then, unset | now)
+    parts = differing(stored["users_parts"], wanted["users_parts"])
+    data = differing(*({"the data's fingerprint": run["data"]["fingerprint"]} for run in (stored, wanted)))
+    return settings + parts + data
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return upgrade_run(read_versioned(path, FORMAT))
+    except (KeyError, TypeError, AttributeError):
+        raise InputError(f"{path.parent} is not a run of ce4l.") from None
+
+
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
-        self.config, self.description = self.path / "config.gin", self.path / "run.json"
-        self.checkpoint, self.results = self.path / "checkpoint.safetensors", self.path / "results.json"
+        self.config = self.path / "config.gin"
+        self.description = self.path / "run.json"
+        self.checkpoint = self.path / "checkpoint.safetensors"
+        self.results = self.path / "results.json"
         self._lock = self.path / ".lock"
 
     def read_description(self) -> dict[str, Any]:
-        return read_versioned(self.description, FORMAT)
+        return _read(self.description)
 
     def read_results(self) -> dict[str, Any]:
         if not self.results.exists():
             raise InputError(f"{self.path}: has no results.json, so it is not a finished run. Finish the run first.")
-        return read_versioned(self.results, FORMAT)
+        return _read(self.results)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -56,15 +80,11 @@ class RunFolder:
         return False
 
     def require_same_run(self, description: dict[str, Any], defaults: Mapping[str, Any]) -> None:
-        """A setting that the stored run does not know was added by a later version, and had its default."""
         if not self.description.exists():
             if any(file.exists() for file in (self.config, self.checkpoint, self.results)) or self.events():
                 raise InputError(f"{self.path}: holds files that this run would overwrite. Choose another --out.")
             return
-        stored = self.read_description()
-        then = {**defaults, **stored["settings"], "the data's fingerprint": stored["data"]["fingerprint"]}
-        now = {**description["settings"], "the data's fingerprint": description["data"]["fingerprint"]}
-        changes = differing(then, now)
+        changes = run_differences(self.read_description(), description, defaults)
         if changes and (self.checkpoint.exists() or self.results.exists()):
             raise InputError("\n".join([f"{self.path}: holds a different run.", *changes, "Choose another --out."]))
 
@@ -80,3 +100,18 @@ class RunFolder:
             elif size > keep[name]:
                 with (self.path / name).open("rb+") as file:
                     file.truncate(keep[name])
+
+
+def read_runs(root: Path) -> tuple[list[dict[str, Any]], list[str]]:
+    """Every run below a folder, and notes on those that are unreadable or unfinished. The latter have no "scores"."""
+    runs, notes = [], []
+    for path in sorted({file.parent for name in ("run.json", "results.json") for file in root.rglob(name)}):
+        folder = RunFolder(path)
+        try:
+            runs.append(folder.read_results() if folder.results.exists() else folder.read_description())
+        except InputError as error:
+            notes.append(f"Left out: {error}")
+            continue
+        if "scores" not in runs[-1]:
+            notes.append(f"Not finished: {path.relative_to(root)}")
+    return runs, notes

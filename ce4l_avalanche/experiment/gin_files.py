@@ -1,8 +1,7 @@
-"""Reading gin files into plain statements. gin parses; its global state is never touched."""
+"""Reading gin files into plain statements. Nothing is imported or looked up here."""
 
-import importlib
 import tokenize
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,11 +13,16 @@ from ..errors import InputError, suggest
 
 _PACKAGE = Path(__file__).parents[1]
 BUNDLED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "gin"
+DEMO = "demo"
 
 
 @dataclass(frozen=True)
-class Reference:
+class Mention:
+    """`@scope/name`, or with `called`, `@scope/name()`."""
+
+    scopes: tuple[str, ...]
     name: str
+    called: bool
 
 
 @dataclass(frozen=True)
@@ -27,23 +31,64 @@ class Macro:
 
 
 @dataclass(frozen=True)
+class Import:
+    """`folder` is that of the gin file. `prefix` stands for the module `prefixed` in names, as in Python."""
+
+    module: str
+    prefix: str
+    prefixed: str
+    where: str
+    folder: Path
+
+
+@dataclass(frozen=True)
 class Binding:
-    """`owner.parameter = value`. A macro's definition has no parameter, and an import has a module as its value."""
+    """`scope/owner.parameter = value`. A macro's definition has its name as the owner, and no parameter."""
 
     scope: str
     owner: str
     parameter: str
     value: Any
     where: str
+    demo_only: bool = False
     bundled: bool = False
+    imports: tuple[Import, ...] = ()
+    """Those of its own file."""
+
+    @property
+    def scoped_owner(self) -> str:
+        return f"{self.scope}/{self.owner}" if self.scope else self.owner
+
+
+Statement = Binding | Import
 
 
 class _Delegate(config_parser.ParserDelegate):
-    def configurable_reference(self, scoped_configurable_name: str, evaluate: bool) -> Reference:
-        return Reference(scoped_configurable_name)
+    def configurable_reference(self, scoped_configurable_name: str, evaluate: bool) -> Mention:
+        *scopes, name = scoped_configurable_name.split("/")
+        return Mention(tuple(scopes), name, evaluate)
 
     def macro(self, macro_name: str) -> Macro:
         return Macro(macro_name)
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """All that is inside nested lists, tuples and dicts."""
+    if isinstance(value, dict):
+        yield from leaves(list(value.items()))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from leaves(item)
+    else:
+        yield value
+
+
+def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, dict):
+        return {map_leaves(function, key): map_leaves(function, item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(map_leaves(function, item) for item in value)
+    return function(value)
 
 
 def find_gin(name: str | Path, beside: Path = Path()) -> Path:
@@ -56,16 +101,41 @@ def find_gin(name: str | Path, beside: Path = Path()) -> Path:
     raise InputError(f"{name}: no such gin file.{suggest(str(name), known) or ' Check the path.'}")
 
 
-def parse_text(text: str, source: str, beside: Path = Path(), parents: tuple[Path, ...] = ()) -> Iterator[Binding]:
+def _parse(text: str, source: str) -> list[Any]:
     try:
-        statements = list(config_parser.ConfigParser(text, _Delegate()))
+        return list(config_parser.ConfigParser(text, _Delegate()))
     except (SyntaxError, tokenize.TokenError) as error:
         line = error.lineno if isinstance(error, SyntaxError) else error.args[1][0]
         raise InputError(
             f"{source}, line {line}: cannot be read as gin. Write Name.parameter = value, with text in quotes, "
             "True, False and None capitalised, and every bracket closed."
         ) from None
-    for statement in statements:
+    except TypeError:
+        raise InputError(f"{source}: a list or dict cannot be the key of a dict. Use a tuple.") from None
+
+
+def _import(statement: config_parser.ImportStatement, where: str, folder: Path) -> Import:
+    prefix = statement.bound_name()
+    prefixed = statement.module if statement.alias or statement.is_from else prefix
+    return Import(statement.module, prefix, prefixed, where, folder)
+
+
+def _binding(statement: config_parser.BindingStatement, where: str, bundled: bool, imports: list[Import]) -> Binding:
+    scopes = statement.scope.split("/") if statement.scope else []
+    demo_only = scopes[:1] == [DEMO]
+    if demo_only:
+        scopes = scopes[1:]
+    owner, parameter = statement.selector, statement.arg_name
+    if scopes and (owner, parameter) in (("macro", "value"), ("gin.macro", "value")):  # A macro's long form.
+        owner, parameter = scopes.pop(), ""
+    return Binding("/".join(scopes), owner, parameter, statement.value, where, demo_only, bundled, tuple(imports))
+
+
+def parse_text(text: str, source: str, beside: Path = Path(), parents: tuple[Path, ...] = ()) -> Iterator[Statement]:
+    """The statements in order, with those of included files in their places. `parents` are the open files."""
+    bundled = bool(parents) and parents[-1].is_relative_to(BUNDLED.resolve())
+    imports: list[Import] = []
+    for statement in _parse(text, source):
         where = f"{source}, line {statement.location.line_num}" if parents else source
         if isinstance(statement, config_parser.IncludeStatement):
             try:
@@ -74,16 +144,14 @@ def parse_text(text: str, source: str, beside: Path = Path(), parents: tuple[Pat
                 raise InputError(f"{where}: {error}") from None
             yield from parse_file(included, parents)
         elif isinstance(statement, config_parser.ImportStatement):
-            try:
-                yield Binding("", "import", "", importlib.import_module(statement.module), where)
-            except ImportError as error:
-                raise InputError(f"{where}: {error}. Install it, or add its folder to PYTHONPATH.") from None
+            if statement.module != "__gin__.dynamic_registration":  # It is always on.
+                imports.append(_import(statement, where, beside))
+                yield imports[-1]
         elif isinstance(statement, config_parser.BindingStatement):
-            bundled = bool(parents) and parents[-1].is_relative_to(BUNDLED.resolve())
-            yield Binding(statement.scope, statement.selector, statement.arg_name, statement.value, where, bundled)
+            yield _binding(statement, where, bundled, imports)
 
 
-def parse_file(path: Path, parents: tuple[Path, ...] = ()) -> Iterator[Binding]:
+def parse_file(path: Path, parents: tuple[Path, ...] = ()) -> Iterator[Statement]:
     if path.resolve() in parents:
         raise InputError(f"{parents[-1]}: includes {path}, which leads back to it. Remove one include.")
     yield from parse_text(read_text(path), str(path), path.parent, (*parents, path.resolve()))

@@ -1,10 +1,7 @@
 """`ce4l grid`: many runs, on this machine or as one Slurm job array."""
 
-import ast
-import itertools
 import os
 import queue
-import re
 import shlex
 import shutil
 import subprocess
@@ -18,20 +15,11 @@ from typing import Any
 
 import torch
 
-from ..data.detect import open_layout
 from ..data.files import read_text, read_versioned, write_json, write_text
 from ..errors import InputError, require_range
-from .config import Settings, load_settings, refuse_unused
 from .folder import RunFolder
-from .gin_files import Binding, find_gin
-from .run import make_benchmark
 
 FORMAT = 1
-MAX_RUNS = 10_000
-PAPER_METHODS = ["joint", "finetune", "er", "derpp", "ewc", "lwf", "l2p", "sprompt", "vista"]
-PAPER_VIEWS = dict.fromkeys(["skill", "skill_rn", "skill_tl"], ("ego",)) | dict.fromkeys(
-    ["segmentation", "association", "anticipation_verb", "anticipation_noun", "planning"], ("ego", "exo", "ego+exo")
-)
 
 
 @dataclass
@@ -68,7 +56,8 @@ class Cell:
         if code:
             last = (self.out / "log.txt").read_text(errors="replace").strip().rpartition("\n")[2]
             write_text(self.out / "failed.txt", f"exit {code}: {last}\n")
-        self.stale &= code != 0
+        else:
+            self.stale = False
         return code
 
     def checkpoint(self) -> Any:
@@ -76,82 +65,6 @@ class Cell:
         from submitit.helpers import DelayedSubmission
 
         return DelayedSubmission(self)
-
-
-def _sweep(text: str) -> list[str]:
-    name, _, listed = text.partition("=")
-    try:
-        values = ast.literal_eval(listed.strip())
-    except (ValueError, SyntaxError):
-        values = None
-    if not isinstance(values, list | tuple) or not values:
-        raise InputError(f"--sweep {text!r}: write a name and a list, as in 'VISTAPlugin.rank=[8, 16, 32]'.")
-    return [f"{name.strip()}={value!r}" for value in values]
-
-
-def _gin(kind: str, name: str) -> Path:
-    return find_gin(name if name.endswith(".gin") else f"gin/{kind}/{name}.gin").absolute()
-
-
-def _is_stale(folder: RunFolder, settings: Settings, fingerprints: dict[str, str]) -> bool:
-    """`fingerprints` remembers each scenario's data, so that it is read only once."""
-    if not folder.results.exists():
-        return False
-    if not folder.config.exists() or read_text(folder.config) != settings.gin():
-        return True
-    run = settings.run
-    key = repr([run.scenario, run.data, run.features, run.split, run.tasks, next(iter(settings.arguments.values()))])
-    if key not in fingerprints:
-        fingerprints[key] = make_benchmark(settings)._fingerprint
-    return folder.read_results()["data"]["fingerprint"] != fingerprints[key]
-
-
-def plan_grid(
-    out: Path,
-    views: dict[str, Sequence[str | None]],
-    methods: Sequence[str],
-    seeds: Sequence[int],
-    sweeps: Sequence[str],
-    binds: Sequence[str],
-    flags: dict[str, Any],
-) -> list[Cell]:
-    """`views` lists the training views of each scenario. A binding applies to the runs that use what it names."""
-    axes = [_sweep(text) for text in sweeps]
-    count = sum(map(len, views.values())) * len(methods) * len(seeds)
-    for axis in axes:
-        count *= len(axis)
-    if count > MAX_RUNS:
-        raise InputError(f"The grid has {count:,} runs, more than the limit of {MAX_RUNS:,}. Split it.")
-    cells: dict[Path, Cell] = {}
-    fingerprints: dict[str, str] = {}
-    unused, used = dict[str, Binding](), set()
-    for scenario, method, swept in itertools.product(views, methods, itertools.product(*axes)):
-        files = [_gin("scenarios", scenario), _gin("methods", method)]
-        idle = {binding.where: binding for binding in load_settings(files, [*binds, *swept], **flags).unused}
-        kept = [text for text in (*binds, *swept) if f"--bind {text!r}" not in idle]
-        unused |= idle
-        used |= {f"--bind {text!r}" for text in kept}
-        variant = "".join("," + re.sub(r"[^\w.=+-]+", "_", text).strip("_") for text in swept if text in kept)
-        for view, seed in itertools.product(views[scenario], seeds):
-            settings = load_settings(files, kept, **flags, views=view, seed=seed)
-            for cls in settings.run.plugins:
-                cls(**settings.arguments[cls])
-            options = flags | {
-                "data": settings.run.data,
-                "features": settings.run.features,
-                "views": view,
-                "seed": seed,
-            }
-            arguments = [f"--gin={file}" for file in files] + [f"--bind={text}" for text in kept]
-            arguments += [f"--{name}={value}" for name, value in options.items() if value is not None]
-            path = out.absolute() / files[0].stem / (files[1].stem + variant) / (view or "all") / f"seed{seed}"
-            cell = Cell(path, arguments, _is_stale(RunFolder(path), settings, fingerprints))
-            if cells.setdefault(path, cell) != cell:
-                raise InputError(f"Two runs would share {path}. Give their gin files or swept values distinct names.")
-    refuse_unused([binding for where, binding in unused.items() if where not in used])
-    if settings.run.data is not None:
-        open_layout(settings.run.data, settings.run.features, settings.run.split)
-    return list(cells.values())
 
 
 def stored_cells(out: Path) -> list[Cell]:
@@ -166,7 +79,8 @@ def remember(out: Path, cells: Sequence[Cell]) -> None:
 
 
 def status_view(cells: Sequence[Cell], commands: bool = False) -> str:
-    lines, states = [], [cell.status() for cell in cells]
+    lines = []
+    states = [cell.status() for cell in cells]
     for cell, state in zip(cells, states, strict=True):
         cause = f"  ({read_text(cell.out / 'failed.txt').strip()})" if state == "failed" else ""
         lines.append(f"{state:<12}{shlex.join(['ce4l', *cell.command()[3:]]) if commands else cell.out}{cause}")

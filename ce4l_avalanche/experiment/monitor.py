@@ -7,6 +7,7 @@ from typing import Any
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
+from ..engine.strategy import Strategy
 from ..training.base import Method
 from .folder import RunFolder
 
@@ -15,51 +16,56 @@ class Monitor(Method):
     def __init__(self, folder: RunFolder, writer: SummaryWriter, samples: list[int], label: str) -> None:
         """`samples` is the size of each call to `train`."""
         super().__init__()
-        self.folder, self.writer, self.samples, self.label = folder, writer, samples, label
+        self._folder = folder
+        self._writer = writer
+        self._samples = samples
+        self._label = label
         self.events: dict[str, int] = {}
         self.seconds = {"train": 0.0, "steps": 0.0, "eval": 0.0}
         self.bar: tqdm | None = None
-        self._since: float | None = None
+        self._since = time.perf_counter()
 
     def _lap(self, *accounts: str) -> None:
         now = time.perf_counter()
-        for account in accounts if self._since is not None else ():
-            self.seconds[account] += now - (self._since or now)
+        for account in accounts:
+            self.seconds[account] += now - self._since
         self._since = now
 
     def state_dict(self) -> dict[str, Any]:
-        self.writer.flush()
-        return {"events": self.folder.events(), "seconds": self.seconds}
+        self._writer.flush()
+        return {"events": self._folder.events(), "seconds": self.seconds}
 
-    def load_state_dict(self, state: dict[str, Any], strategy: Any, stream: Any) -> None:
-        self.events, self.seconds = state["events"], state["seconds"]
+    def load_state_dict(self, state: dict[str, Any], strategy: Strategy, stream: Any) -> None:
+        self.events = state["events"]
+        self.seconds = state["seconds"]
 
-    def before_training(self, strategy: Any, **kwargs: Any) -> None:
+    def before_training(self, strategy: Strategy, **kwargs: Any) -> None:
         self._lap()
         self._epochs = strategy.train_epochs
 
-    def before_training_epoch(self, strategy: Any, **kwargs: Any) -> None:
+    def before_training_epoch(self, strategy: Strategy, **kwargs: Any) -> None:
         self._lap("train")
         task = strategy.clock.train_exp_counter
-        done = sum(self.samples[:task]) * self._epochs + self.samples[task] * strategy.clock.train_exp_epochs
+        done = sum(self._samples[:task]) * self._epochs + self._samples[task] * strategy.clock.train_exp_epochs
         if self.bar is None:
             shape = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left{postfix}"
-            self.bar = tqdm(total=sum(self.samples) * self._epochs, initial=done, bar_format=shape, smoothing=0)
+            self.bar = tqdm(total=sum(self._samples) * self._epochs, initial=done, bar_format=shape, smoothing=0)
             # A log file gets a line now and then, not ten a second.
             self.bar.mininterval = 0.2 if getattr(self.bar.fp, "isatty", bool)() else 30
             self.bar.maxinterval = 60
         self.bar.n = done
-        self.bar.set_description_str(f"{self.label} {task + 1}/{len(self.samples)}", refresh=False)
+        self.bar.set_description_str(f"{self._label} {task + 1}/{len(self._samples)}", refresh=False)
         self._total: Any = 0
-        self._share = self.samples[task] / len(strategy.dataloader)
+        self._share = self._samples[task] / len(strategy.dataloader)
 
-    def after_training_iteration(self, strategy: Any, **kwargs: Any) -> None:
+    def after_training_iteration(self, strategy: Strategy, **kwargs: Any) -> None:
         self._total = self._total + strategy.loss.detach()
         if self.bar is not None:
             self.bar.update(min(self._share, self.bar.total - self.bar.n))
 
-    def after_training_epoch(self, strategy: Any, **kwargs: Any) -> None:
-        loss, clock = float(self._total) / max(strategy.clock.train_epoch_iterations, 1), strategy.clock
+    def after_training_epoch(self, strategy: Strategy, **kwargs: Any) -> None:
+        clock = strategy.clock
+        loss = float(self._total) / max(clock.train_epoch_iterations, 1)
         if not math.isfinite(loss):
             raise FloatingPointError(
                 f"The loss turned NaN or infinite in epoch {clock.train_exp_epochs + 1} of task "
@@ -69,15 +75,15 @@ class Monitor(Method):
         if self.bar is not None:
             self.bar.set_postfix_str(f"loss {loss:.3g}", refresh=False)
 
-    def after_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+    def after_training_exp(self, strategy: Strategy, **kwargs: Any) -> None:
         self._lap("train")
         if self.bar is not None:
-            self.bar.n = sum(self.samples[: strategy.clock.train_exp_counter + 1]) * self._epochs
+            self.bar.n = sum(self._samples[: strategy.clock.train_exp_counter + 1]) * self._epochs
 
-    def before_eval(self, strategy: Any, **kwargs: Any) -> None:
+    def before_eval(self, strategy: Strategy, **kwargs: Any) -> None:
         self._lap()
 
-    def after_eval(self, strategy: Any, **kwargs: Any) -> None:
+    def after_eval(self, strategy: Strategy, **kwargs: Any) -> None:
         self._lap("eval")
 
     def close(self) -> None:

@@ -2,54 +2,70 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
+from ..benchmarks import Benchmark
 from ..data.files import write_json
 from ..errors import InputError
-from ..evaluation.plugins import ScoreMetric
-from ..models.routers import ROUTERS
+from ..models.slots.routers import ROUTERS
+from ..parts import class_of
 from ..training import VISTAPlugin
 from .checkpoint import load_model
 from .checkpoint_file import read_checkpoint
 from .config import load_settings
 from .folder import FORMAT, RunFolder
-from .run import SIMULATED, evaluate, make_benchmark, make_strategy
+from .run import SIMULATED, evaluate, make_strategy
+from .settings import Settings
 
 MIXTURES = {"subspace, top-1": {"top_k": 1}, "subspace, top-2 average": {"top_k": 2, "weighted": False}}
 
 
-def compare_routers(path: Path, binds: Sequence[str] = (), **flags: str | None) -> str:
+def _score(plugin: VISTAPlugin, settings: Settings, benchmark: Benchmark, checkpoint: Path) -> dict[str, Any]:
+    """By stream: the headline metric and the router's accuracy, with this plugin's routing on the stored adapters."""
+    strategy = make_strategy(settings, benchmark, [plugin])
+    load_model(strategy.model, read_checkpoint(checkpoint), checkpoint)
+    strategy.model.to(strategy.device)
+    plugin.refit(strategy, benchmark.train_stream)
+    scores = strategy.evaluator.scores
+    scores.stages = [[task] for task in range(len(benchmark.tasks))]
+    evaluate(strategy, benchmark, excluded=False)
+    metric = benchmark.metrics[0].name
+    routing = strategy.evaluator.router.routing
+    return {
+        stream: {metric: scores.summary(stream)[metric]["final"], "router": routing[stream]["accuracy"]}
+        for stream in scores.scores
+    }
+
+
+def compare_routers(path: Path, binds: Sequence[str] = (), imports: Sequence[str] = (), **flags: Any) -> str:
     """Routers are fitted on features that training never changes after task 1, so they can be fitted later."""
     folder = RunFolder(path)
     results = folder.read_results()
     if others := [text for text in binds if not text.strip().startswith("VISTAPlugin.")]:
         raise InputError(f"--bind {others[0]!r}: only VISTAPlugin's routing can change without training again.")
-    settings = load_settings([folder.config], binds, **flags)
-    if VISTAPlugin not in settings.run.plugins:
+    settings = load_settings([folder.config], binds, imports, stored=True, **flags)
+    vista = [plugin for plugin in settings.run.plugins if class_of(plugin) is VISTAPlugin]
+    if not vista:
         raise InputError(f"{path}: is a run of {results['method']}. Routers are compared on a VISTA run.")
-    own = settings.arguments[VISTAPlugin]
-    if changed := [name for name in ("bottleneck", "lr") if own[name] != results["settings"][f"VISTAPlugin.{name}"]]:
-        raise InputError(f"VISTAPlugin.{changed[0]} cannot change without training again. Leave it out.")
-    benchmark = make_benchmark(settings)
-    if benchmark._fingerprint != results["data"]["fingerprint"]:
-        raise InputError(f"{path}: was trained on other data. Give that folder with --data.")
-    state, metric, rows = read_checkpoint(folder.checkpoint), benchmark.scorer.metrics[0], {}
-    for name, change in ({router: {"router": router} for router in ROUTERS} | MIXTURES).items():
-        plugin = VISTAPlugin(**own | {"router": "subspace"} | change)
-        strategy = make_strategy(settings, benchmark, [plugin])
-        load_model(strategy.model, state)
-        strategy.model.to(strategy.device)
-        plugin.refit(strategy, benchmark.train_stream)
-        scores: ScoreMetric = strategy.evaluator.metrics[0]
-        scores.stages = [[task] for task in range(len(benchmark.tasks))]
-        evaluate(strategy, benchmark, excluded=False)
-        routing = strategy.evaluator.metrics[1].routing
-        rows[name] = {
-            stream: {metric: scores.summary(stream)[metric]["final"], "router": routing[stream]["accuracy"]}
-            for stream in results["scores"]
-        }
+    unscoped = settings.arguments[VISTAPlugin]
+    for name in ("bottleneck", "lr"):
+        if unscoped[name] != results["settings"][f"VISTAPlugin.{name}"]:
+            raise InputError(f"VISTAPlugin.{name} cannot change without training again. Leave it out.")
+
+    with settings.bindings.active():
+        benchmark = settings.make_benchmark()
+        if benchmark.fingerprint != results["data"]["fingerprint"]:
+            raise InputError(f"{path}: was trained on other data. Give that folder with --data.")
+        rows = {}
+        for name, change in ({router: {"router": router} for router in ROUTERS} | MIXTURES).items():
+            plugin = vista[0](**{"router": "subspace"} | change)
+            rows[name] = _score(plugin, settings, benchmark, folder.checkpoint)
+
+    own = {name: getattr(vista[0](), name) for name in unscoped}
     stored = {"format": FORMAT, "simulated": results["simulated"], "settings": own, "routers": rows}
     write_json(folder.path / "routers.json", stored)
     table = pd.DataFrame({name: pd.DataFrame(row).T.stack() for name, row in rows.items()}).T
-    return table.to_string(float_format="{:.2f}".format) + (f"\n{SIMULATED}" if results["simulated"] else "")
+    text = table.to_string(float_format="{:.2f}".format)
+    return f"{text}\n{SIMULATED}" if results["simulated"] else text

@@ -5,7 +5,6 @@ import sys
 import textwrap
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -18,18 +17,24 @@ from avalanche.training import JointTraining
 from torch.utils.tensorboard.summary import hparams
 
 from .. import __version__
-from ..benchmarks.base import Benchmark
-from ..benchmarks.criterion import Acceleration
+from ..benchmarks import Benchmark
 from ..data.files import write_json, write_text
-from ..errors import InputError
+from ..engine.criterion import Criterion
+from ..engine.strategy import Strategy, added_plugins
+from ..errors import InputError, require_range
 from ..evaluation import ce4l_evaluator
 from ..evaluation.plugins import marked
-from .checkpoint import CheckpointPlugin
-from .config import Settings
-from .folder import FORMAT, RunFolder
+from ..evaluation.scoring import EXCLUDED
+from ..training.state import storage_of
+from .checkpoint import RunCheckpointPlugin
+from .description import describe
+from .folder import RunFolder
 from .monitor import Monitor
+from .settings import Settings
+from .stored_parts import store_model
 
 SIMULATED = "SIMULATED data: these scores show that the mechanics work, and say nothing about the method."
+_LIBRARIES = ("avalanche-lib", "torch", "numpy")
 
 
 def choose_device(name: str) -> torch.device:
@@ -38,17 +43,9 @@ def choose_device(name: str) -> torch.device:
     return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
 
 
-def make_benchmark(settings: Settings) -> Benchmark:
+def make_strategy(settings: Settings, benchmark: Benchmark, plugins: Sequence[Any]) -> Strategy:
     run = settings.run
-    assert run.scenario is not None
-    options = {name: getattr(run, name) for name in ("features", "views", "seed", "tasks", "split")}
-    benchmark = run.scenario(run.data, **options, **settings.arguments[run.scenario])
-    benchmark.criterion.acceleration = Acceleration(**settings.arguments[Acceleration])
-    return benchmark
-
-
-def make_strategy(settings: Settings, benchmark: Benchmark, plugins: Sequence[Any], loggers: Sequence[Any] = ()) -> Any:
-    run, model = settings.run, benchmark.make_model()
+    model = benchmark.make_model()
     return run.strategy(
         model=model,
         optimizer=benchmark.make_optimizer(model),
@@ -58,57 +55,34 @@ def make_strategy(settings: Settings, benchmark: Benchmark, plugins: Sequence[An
         eval_mb_size=run.eval_batch_size or benchmark.eval_batch_size,
         device=choose_device(run.device),
         plugins=plugins,
-        evaluator=ce4l_evaluator(benchmark, loggers),
+        evaluator=ce4l_evaluator(benchmark),
     )
 
 
-def evaluate(strategy: Any, benchmark: Benchmark, excluded: bool) -> None:
+def evaluate(strategy: Strategy, benchmark: Benchmark, excluded: bool) -> None:
     """Loaders draw random numbers even in order; forking keeps evaluation from changing the training."""
     with torch.random.fork_rng(devices=[]):
         for name in benchmark.stream_tasks:
-            if excluded or not name.startswith("excluded_"):
+            if excluded or not name.startswith(EXCLUDED):
                 strategy.eval(benchmark.streams[name])
 
 
-def _describe(settings: Settings, benchmark: Benchmark) -> dict[str, Any]:
-    """The settings with the scenario's choices filled in, so that two ways to ask for one run compare equal."""
-    run, views = settings.run, "+".join(benchmark.views)
-    run = replace(
-        run, views=views, epochs=run.epochs or benchmark.epochs, batch_size=run.batch_size or benchmark.batch_size
-    )
-    flat = replace(settings, run=run).flat()
-    usual = {name: value for name, value in settings.defaults().items() if not name.startswith("Run.")}
-    usual |= {"Run.epochs": benchmark.epochs, "Run.batch_size": benchmark.batch_size}
-    # These choose among the paper's scenarios, and show in the scenario's name.
-    naming = ("ContinualSkill.variant", "ContinualAnticipation.target", "ContinualVideoLanguage.answers")
-    return {
-        "format": FORMAT,
-        "scenario": benchmark.name,
-        "method": run.method,
-        "views": views,
-        "seed": run.seed,
-        "simulated": benchmark.simulated,
-        "tasks": benchmark.tasks,
-        "data": {
-            "name": Path(run.data).name if run.data else "demo",
-            "layout": benchmark._layout.name,
-            "fingerprint": benchmark._fingerprint,
-            "official": benchmark._official,
-            "samples": {name: [len(e.dataset) for e in stream] for name, stream in benchmark.streams.items()},
-            "notes": benchmark.notes,
-        },
-        "settings": flat,
-        "changed": {name: v for name, v in flat.items() if v != usual.get(name, v) and name not in naming},
-    }
+def methods_of(strategy: Strategy) -> list[Any]:
+    return [
+        plugin
+        for plugin in added_plugins(strategy)
+        if not isinstance(plugin, Criterion | Monitor | RunCheckpointPlugin)
+    ]
 
 
-def _cost(strategy: Any, plugins: Sequence[Any], seconds: dict[str, float]) -> dict[str, Any]:
-    model, steps = strategy.model, strategy.clock.train_iterations
-    stored = sum(buffer.numel() for buffer in model.slot.buffers())
+def _cost(strategy: Strategy, seconds: dict[str, float]) -> dict[str, Any]:
+    model = strategy.model
+    steps = strategy.clock.train_iterations
+    in_slot = sum(buffer.numel() for buffer in model.slot.buffers()) if hasattr(model, "slot") else 0
     return {
         "parameters": sum(p.numel() for p in model.parameters()),
         "trainable_parameters": sum(p.numel() for p in model.parameters() if p.requires_grad),
-        "storage_floats": stored + sum(plugin.storage() for plugin in plugins if hasattr(plugin, "storage")),
+        "storage_floats": in_slot + sum(map(storage_of, [strategy, *methods_of(strategy)])),
         "train_seconds": seconds["train"],
         "eval_seconds": seconds["eval"],
         "ms_per_batch": 1000 * seconds["steps"] / steps if steps else None,
@@ -140,21 +114,28 @@ def closing_table(results: dict[str, Any]) -> str:
     return "\n".join([*lines, SIMULATED] if results["simulated"] else lines)
 
 
+def _watch(strategy: Strategy, folder: RunFolder, writer: Any, stages: list[list[Any]], label: str) -> Monitor:
+    """The monitor comes right after the methods, so that its clock covers their work."""
+    sizes = [sum(len(experience.dataset) for experience in stage) for stage in stages]
+    monitor = Monitor(folder, writer, sizes, label)
+    strategy.plugins.insert(len(methods_of(strategy)), monitor)
+    return monitor
+
+
 def _train(
-    settings: Settings, benchmark: Benchmark, folder: RunFolder, strategy: Any, description: dict[str, Any]
+    settings: Settings, benchmark: Benchmark, folder: RunFolder, strategy: Strategy, description: dict[str, Any]
 ) -> None:
-    run, stream, methods = settings.run, benchmark.train_stream, strategy.plugins[: len(settings.run.plugins)]
+    run = settings.run
+    stream = benchmark.train_stream
     stages = [list(stream)] if isinstance(strategy, JointTraining) else [[experience] for experience in stream]
-    earlier_events, logger = folder.events(), TensorboardLogger(folder.path)
+    earlier_events = folder.events()
+    logger = TensorboardLogger(folder.path)
     strategy.evaluator.loggers = [logger]
-    label = f"{run.method}{' (simulated)' if benchmark.simulated else ''}"
-    monitor = Monitor(folder, logger.writer, [sum(len(e.dataset) for e in stage) for stage in stages], label)
-    strategy.plugins.insert(len(methods), monitor)
+    label = f"{run.method} (simulated)" if benchmark.simulated else f"{run.method}"
+    monitor = _watch(strategy, folder, logger.writer, stages, label)
     with closing(logger.writer), closing(monitor):
-        random.seed(run.seed)
-        np.random.seed(run.seed)
-        torch.manual_seed(run.seed)
-        checkpoint = CheckpointPlugin(folder.checkpoint, run.checkpoint_minutes)
+        _seed(run.seed)
+        checkpoint = RunCheckpointPlugin(folder.checkpoint, run.checkpoint_minutes)
         done = checkpoint.restore(strategy, stream)
         folder.rewind_events(earlier_events, monitor.events)
         if folder.checkpoint.exists():
@@ -165,37 +146,50 @@ def _train(
         for number, stage in enumerate(stages[done:], done + 1):
             strategy.train(stage, num_workers=run.workers)
             evaluate(strategy, benchmark, excluded=number == len(stages))
-        versions = {"ce4l_avalanche": __version__} | {
-            name: version(name) for name in ("avalanche-lib", "torch", "numpy")
-        }
+
         results = description | strategy.evaluator.results()
-        results |= {"cost": _cost(strategy, methods, monitor.seconds), "versions": versions}
+        results["cost"] = _cost(strategy, monitor.seconds)
+        results["versions"] = {"ce4l_avalanche": __version__, **{name: version(name) for name in _LIBRARIES}}
         _log_settings(logger.writer, results, settings.gin())
     write_json(folder.results, results)
 
 
+def _seed(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)
+
+
 def execute(settings: Settings, out: str | Path | None = None) -> dict[str, Any]:
     """Train, resume, or find the run finished. Bad input is refused before anything is written."""
-    choose_device(settings.run.device)
-    plugins = [cls(**settings.arguments[cls]) for cls in settings.run.plugins]
-    benchmark = make_benchmark(settings)
-    description, strategy = _describe(settings, benchmark), make_strategy(settings, benchmark, plugins)
-    for plugin in plugins:
-        if hasattr(plugin, "require_model"):
-            plugin.require_model(strategy.model)
-    ignored = [f"{b.where} has no effect, since this run does not use {b.owner}" for b in settings.ignored]
-    for note in [SIMULATED] * benchmark.simulated + [f"Note: {note}." for note in benchmark.notes + ignored]:
-        print(note, file=sys.stderr)
-    default = Path("runs", benchmark.name, description["method"], description["views"], f"seed{benchmark.seed}")
-    folder = RunFolder(out or default)
-    with folder.locked():
-        folder.require_same_run(description, settings.defaults())
-        if folder.results.exists():
-            print("This run is already finished.", file=sys.stderr)
-        else:
-            write_json(folder.description, description | {"recipe": benchmark._recipe()})
-            write_text(folder.config, settings.gin())
-            _train(settings, benchmark, folder, strategy, description)
+    with settings.bindings.active():
+        choose_device(settings.run.device)
+        require_range(0, 2**32 - 1, seed=settings.run.seed)
+        _seed(settings.run.seed)  # The user's parts may draw random numbers as they are made.
+        plugins = settings.make_plugins()
+        benchmark = settings.make_benchmark()
+        strategy = make_strategy(settings, benchmark, plugins)
+        for plugin in methods_of(strategy):
+            if hasattr(plugin, "require_model"):
+                plugin.require_model(strategy.model)
+        description = describe(settings, benchmark)
+        info = benchmark.prediction_info()
+        info |= store_model(info["model"], settings)
+
+        if benchmark.simulated:
+            print(SIMULATED, file=sys.stderr)
+        for note in benchmark.notes + settings.notes:
+            print(f"Note: {note}.", file=sys.stderr)
+        default = Path("runs", benchmark.name, description["method"], description["views"], f"seed{benchmark.seed}")
+        folder = RunFolder(out or default)
+        with folder.locked():
+            folder.require_same_run(description, settings.defaults())
+            if folder.results.exists():
+                print("This run is already finished.", file=sys.stderr)
+            else:
+                write_json(folder.description, description | {"recipe": info})
+                write_text(folder.config, settings.gin())
+                _train(settings, benchmark, folder, strategy, description)
     results = folder.read_results()
     print(f"{closing_table(results)}\nResults are in {folder.path}")
     return results

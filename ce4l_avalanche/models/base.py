@@ -26,10 +26,12 @@ def chunk_means(values: Tensor, chunks: int) -> Tensor:
 
 @dataclass(frozen=True)
 class Features:
-    """What passes through the slot: sequences `values` [U, L, C].
+    """What passes through the slot.
 
-    Sample b is sequence b, unless `members` [B, S] lists its sequences, of which the first `routed` decide its route.
-    `lengths` gives the steps before the padding, where there is any.
+    :param values: sequences [U, L, C].
+    :param members: [B, S], the sequences of each sample. Without it, sample b is sequence b.
+    :param routed: how many of a sample's first sequences decide its route.
+    :param lengths: each sequence's steps before the padding, where there is any.
     """
 
     values: Tensor
@@ -38,7 +40,7 @@ class Features:
     lengths: tuple[int, ...] | None = None
 
     def routing_vectors(self, chunks: int) -> Tensor:
-        """[B, routed, chunks * C]"""
+        """The means of `chunks` equal parts of each routed sequence, joined: [B, routed, chunks * C]."""
         values = self.values.detach().float()
         if self.lengths is None:
             vectors = chunk_means(values, chunks)
@@ -48,34 +50,34 @@ class Features:
 
 
 class Slot(nn.Module):
-    """Where a method acts on the features. This one is empty."""
+    """Where a method acts on the features. This one is empty; a method sets `model.slot` to a subclass.
 
-    kinds: ClassVar[dict[str, type["Slot"]]] = {}
+    :param arguments: the subclass's own keyword arguments, as JSON values. A checkpoint rebuilds the slot from
+        them before it loads the weights, so keep `self.arguments` up to date if the slot grows.
+    """
+
     replaces_head: ClassVar[bool] = False
-
-    def __init_subclass__(cls) -> None:
-        Slot.kinds[cls.__name__] = cls
+    """Whether it gives scores [U, 1 or L, outputs], which then take the place of the head's."""
 
     def __init__(self, **arguments: Any) -> None:
         super().__init__()
         self.arguments = arguments
-        """Plain values from which the constructor rebuilds the slot, ready for its state dict."""
 
     def forward(self, features: Features) -> Features:
+        """`values` [U, L, C] -> the same shape."""
         return features
 
 
-Slot.kinds["Slot"] = Slot
-
-
 class AdaptedModel(nn.Module):
-    """A model that VISTA, L2P+, S-Prompt+ and Horizon can work on.
+    """encoder -> slot -> head: a model that VISTA, L2P+, S-Prompt+ and Horizon can work on.
 
-    `encoder` gives [B, width] or [B, L, width], and `head` takes the same shape. Pass `nn.Identity()` as the
-    encoder if the inputs already are features. Methods that freeze after task 1 freeze both.
+    Methods that freeze after task 1 freeze both the encoder and the head.
+
+    :param encoder: gives [B, width] or [B, L, width]. Pass `nn.Identity()` if the inputs already are features.
+    :param head: takes what the encoder gives.
+    :param width: the number of channels between the two.
     """
 
-    kinds: ClassVar[dict[str, type["AdaptedModel"]]] = {}
     chunks: int = 1
     """M, the number of time chunks in a routing vector."""
     dense: ClassVar[bool] = False
@@ -84,16 +86,16 @@ class AdaptedModel(nn.Module):
     """Whether `least_squares` and `from_scores` apply."""
     bf16 = False
 
-    def __init_subclass__(cls) -> None:
-        AdaptedModel.kinds[cls.__name__] = cls
-
     def __init__(self, encoder: nn.Module, head: nn.Module, width: int) -> None:
         super().__init__()
-        self.encoder, self.head, self.width = encoder, head, width
+        self.encoder = encoder
+        self.head = head
+        self.width = width
         self.slot = Slot()
         self._sequential = True
 
     def encode(self, x: Any) -> Features:
+        """A batch of inputs -> what the slot takes."""
         values = self.encoder(x)
         if values.ndim not in (2, 3) or values.shape[-1] != self.width:
             raise InputError(
@@ -103,9 +105,11 @@ class AdaptedModel(nn.Module):
         return Features(values if self._sequential else values[:, None])
 
     def decode(self, features: Features, x: Any) -> Any:
+        """What the slot gave, and the inputs -> the model's output."""
         return self.head(features.values if self._sequential else features.values[:, 0])
 
     def forward(self, x: Any) -> Any:
+        """A batch of inputs -> the head's output."""
         if not self.bf16:
             return self._predict(x)
         with torch.autocast(next(self.parameters()).device.type, torch.bfloat16):
@@ -128,6 +132,8 @@ class AdaptedModel(nn.Module):
 
     def least_squares(self, design: Features, x: Any, y: Any) -> tuple[Tensor, Tensor]:
         """The task as a regression on `design` [U, 1 or L, D]: rows [N, D] and targets [N, K]."""
+        if y.is_floating_point():
+            raise InputError("Horizon reads this model's targets as class indices. For numbers, use ClipRegressor.")
         rows = design.values[:, 0]
         return rows, F.one_hot(y).to(rows)
 

@@ -7,10 +7,12 @@ import numpy as np
 import torch
 from torch import nn
 
+from ..engine.strategy import Strategy, batches
 from ..errors import InputError, require_range
-from ..models.adapters import RoutedAdapters
 from ..models.base import AdaptedModel, Slot, evaluating
-from .base import Method, adapted_model, batches, load_optimizer_state, optimizer_state
+from ..models.slots.adapters import RoutedAdapters
+from .base import Method, adapted_model
+from .state import load_optimizer_state, optimizer_state
 
 
 def task_name(experience: Any) -> str:
@@ -41,19 +43,20 @@ class SlotMethod(Method):
         require_range(1, bottleneck=bottleneck)
         require_range(0, lr=lr)
         super().__init__()
-        self.bottleneck, self.lr = bottleneck, lr
+        self.bottleneck = bottleneck
+        self.lr = lr
         self.optimizer: torch.optim.Optimizer | None = None
 
-    def _train(self, strategy: Any, parameters: Iterable[nn.Parameter]) -> None:
+    def _train(self, strategy: Strategy, parameters: Iterable[nn.Parameter]) -> None:
         self._slot = strategy.model.slot.to(strategy.device)
         lr = strategy.optimizer.defaults["lr"] if self.lr is None else self.lr
-        self.optimizer = torch.optim.Adam(parameters, lr=lr, fused=strategy.device.type == "cpu" or None)
+        self.optimizer = torch.optim.Adam(parameters, lr=lr, fused=True if strategy.device.type == "cpu" else None)
         # Avalanche puts every parameter of the model in the main optimiser, and fails on a new one if that has
         # several groups. They rest in the first group, which never sees a gradient for them.
         known = {parameter for group in strategy.optimizer.param_groups for parameter in group["params"]}
         strategy.optimizer.param_groups[0]["params"] += [p for p in self._slot.parameters() if p not in known]
 
-    def before_update(self, strategy: Any, **kwargs: Any) -> None:
+    def before_update(self, strategy: Strategy, **kwargs: Any) -> None:
         assert self.optimizer is not None
         self.optimizer.step()
         self.optimizer.zero_grad()
@@ -61,9 +64,13 @@ class SlotMethod(Method):
     def state_dict(self) -> dict[str, Any]:
         return {"optimizer": optimizer_state(self.optimizer, self._slot) if self.optimizer else {}}
 
-    def load_state_dict(self, state: dict[str, Any], strategy: Any, stream: Sequence[Any]) -> None:
+    def load_state_dict(self, state: dict[str, Any], strategy: Strategy, stream: Sequence[Any]) -> None:
         if self.optimizer is not None:
             load_optimizer_state(self.optimizer, strategy.model.slot, state["optimizer"])
+
+    def storage(self) -> int:
+        """The adapters and the router are part of the model, and an optimiser's state counts for no method."""
+        return 0
 
 
 class TaskAdapters(SlotMethod):
@@ -72,12 +79,13 @@ class TaskAdapters(SlotMethod):
     def __init__(self, bottleneck: int, lr: float | None, chunks: int | None, **rule: Any) -> None:
         require_range(1, chunks=chunks)
         super().__init__(bottleneck, lr)
-        self.chunks, self.rule = chunks, rule
+        self.chunks = chunks
+        self.rule = rule
 
     def _rule(self, model: AdaptedModel) -> dict[str, Any]:
         return self.rule | {"chunks": self.chunks or model.chunks}
 
-    def after_train_dataset_adaptation(self, strategy: Any, **kwargs: Any) -> None:
+    def after_train_dataset_adaptation(self, strategy: Strategy, **kwargs: Any) -> None:
         model = adapted_model(strategy, self)
         if require_free_slot(model, RoutedAdapters):
             model.slot = RoutedAdapters(width=model.width, bottleneck=self.bottleneck, **self._rule(model))
@@ -87,31 +95,33 @@ class TaskAdapters(SlotMethod):
         slot.train().requires_grad_(False)
         self._train(strategy, slot.adapters[-1].requires_grad_().parameters())
 
-    def before_training_epoch(self, strategy: Any, **kwargs: Any) -> None:
+    def before_training_epoch(self, strategy: Strategy, **kwargs: Any) -> None:
         if len(strategy.model.slot.adapters) > 1:
             freeze_shared(strategy.model)
 
-    def after_training_epoch(self, strategy: Any, **kwargs: Any) -> None:
+    def after_training_epoch(self, strategy: Strategy, **kwargs: Any) -> None:
         # With eval_every, Avalanche's last evaluation of a task can come before after_training_exp.
         if strategy.clock.train_exp_epochs + 1 == strategy.train_epochs:
             self.after_training_exp(strategy, **kwargs)
 
-    def after_training_exp(self, strategy: Any, num_workers: int = 0, **kwargs: Any) -> None:
+    def after_training_exp(self, strategy: Strategy, num_workers: int = 0, **kwargs: Any) -> None:
         if len(strategy.model.slot.signatures) < len(strategy.model.slot.adapters):
             self._fit(strategy, strategy.experience, num_workers)
 
-    def _fit(self, strategy: Any, experience: Any, num_workers: int = 0) -> None:
+    def _fit(self, strategy: Strategy, experience: Any, num_workers: int = 0) -> None:
         """On the raw features of the task's training data: no adapter, no noise."""
-        model, chunks = strategy.model, strategy.model.slot.arguments["chunks"]
+        model = strategy.model
+        chunks = model.slot.arguments["chunks"]
         with evaluating(model):
             found = [
                 model.encode(x).routing_vectors(chunks) for x, _ in batches(strategy, experience.dataset, num_workers)
             ]
         model.slot.fit_next(torch.cat(found).flatten(0, 1))
 
-    def refit(self, strategy: Any, stream: Iterable[Any]) -> None:
+    def refit(self, strategy: Strategy, stream: Iterable[Any]) -> None:
         """Give a trained model this plugin's router and mixture. The adapters stay as they are."""
-        slot, experiences = strategy.model.slot, {task_name(experience): experience for experience in stream}
+        slot = strategy.model.slot
+        experiences = {task_name(experience): experience for experience in stream}
         slot.arguments |= self._rule(strategy.model)
         slot.signatures = nn.ModuleList()
         for task in slot.tasks:
@@ -119,13 +129,13 @@ class TaskAdapters(SlotMethod):
                 torch.default_generator.manual_seed(0)
                 self._fit(strategy, experiences[task])
 
-    def load_state_dict(self, state: dict[str, Any], strategy: Any, stream: Sequence[Any]) -> None:
+    def load_state_dict(self, state: dict[str, Any], strategy: Strategy, stream: Sequence[Any]) -> None:
         super().load_state_dict(state, strategy, stream)
         if len(getattr(strategy.model.slot, "adapters", ())) > 1:
             freeze_shared(strategy.model)
             strategy.model.slot.adapters[:-1].requires_grad_(False)
 
-    def before_eval_exp(self, strategy: Any, **kwargs: Any) -> None:
+    def before_eval_exp(self, strategy: Strategy, **kwargs: Any) -> None:
         slot = getattr(strategy.model, "slot", None)
         if isinstance(slot, RoutedAdapters):
             slot.true_task = task_name(strategy.experience) if self.rule["router"] == "oracle" else None

@@ -8,12 +8,14 @@ from avalanche.evaluation.metric_results import MetricValue
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..data.loading import BatchSource, in_batches
+from ..engine.loading import BatchSource, in_batches
+from ..engine.strategy import Strategy, batches, loss_of
 from ..errors import InputError, require_range
 from ..evaluation.plugins import marked
 from ..models.base import evaluating
-from ..models.video_language import PAD, Answers, Asked, VideoLanguageModel, pad_prompts
-from .base import Method, PluginStrategy, batches, count_numbers, make_teacher
+from ..models.language.model import PAD, Answers, Asked, VideoLanguageModel, pad_prompts
+from .base import Method, MethodStrategy
+from .distillation import make_teacher
 
 DIAGNOSTIC_BATCHES = 8
 
@@ -32,7 +34,8 @@ def linear_cka(first: Tensor, second: Tensor) -> float:
 
 def farthest_points(points: Tensor, count: int) -> list[int]:
     """Start from the first point, and keep adding the one furthest from those chosen."""
-    chosen, distances = [0], (points - points[0]).norm(dim=1)
+    chosen = [0]
+    distances = (points - points[0]).norm(dim=1)
     while len(chosen) < min(count, len(points)) and distances.max() > 0:
         chosen.append(int(distances.argmax()))
         distances = torch.minimum(distances, (points - points[chosen[-1]]).norm(dim=1))
@@ -42,10 +45,15 @@ def farthest_points(points: Tensor, count: int) -> list[int]:
 class AFDPlugin(Method):
     """Keeps the affordance head stable, and puts all plasticity in the scheduler.
 
-    The head's loss is `affordance_weight` x (weak alignment + `consistency` x KL to the previous task's head).
-    The scheduler's is the task loss + `replay_weight` x KL to the previous task's model, on old questions asked of
-    current videos, where that model's top probability is at least `confidence`.
-    Before each task an expert's rank grows by floor(`growth` x (conflict - `threshold`)), up to the model's cap.
+    :param affordance_weight: of the head's loss, which is weak alignment + `consistency` x KL.
+    :param consistency: of the KL to the previous task's head.
+    :param replay_weight: of the KL to the previous task's model, on old questions asked of current videos.
+    :param temperature: of that KL.
+    :param confidence: it counts only where the previous model's top probability is at least this.
+    :param questions: how many old questions are kept.
+    :param growth: before each task an expert's rank grows by floor(growth x (conflict - threshold)), up to the cap.
+    :param threshold: the conflict below which no rank grows.
+    :param probe_batches: how many batches give the gradient that the conflict is measured on.
     """
 
     def __init__(
@@ -67,9 +75,15 @@ class AFDPlugin(Method):
         require_range(1, questions=questions, probe_batches=probe_batches)
         require_range(0.01, temperature=temperature)
         super().__init__()
-        self.affordance_weight, self.consistency, self.replay_weight = affordance_weight, consistency, replay_weight
-        self.temperature, self.confidence, self.capacity = temperature, confidence, questions
-        self.growth, self.threshold, self.probe_batches = growth, threshold, probe_batches
+        self.affordance_weight = affordance_weight
+        self.consistency = consistency
+        self.replay_weight = replay_weight
+        self.temperature = temperature
+        self.confidence = confidence
+        self.questions = questions
+        self.growth = growth
+        self.threshold = threshold
+        self.probe_batches = probe_batches
         self.teacher: Any = None
         self.memory: list[list[int]] = []
         """The tokens of past questions. No video and no answer is kept."""
@@ -83,19 +97,19 @@ class AFDPlugin(Method):
         if model.affordances and not model.verbs:
             raise InputError("AFD's affordance head learns from verbs. Add segments.csv with a label for each action.")
 
-    def before_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+    def before_training_exp(self, strategy: Strategy, **kwargs: Any) -> None:
         self.require_model(strategy.model)
         strategy.model.isolated = True
         if self.probed == strategy.clock.train_exp_counter:  # Otherwise a checkpoint brought this task's ranks.
             self.probed += 1
             self.grow(strategy.model, self._probe(strategy))
 
-    def _probe(self, strategy: Any) -> list[Tensor]:
+    def _probe(self, strategy: Strategy) -> list[Tensor]:
         dataset = strategy.experience.dataset
         order = in_batches(torch.randperm(len(dataset)).tolist(), strategy.train_mb_size)[: self.probe_batches]
         strategy.model.zero_grad()
         for x, y, _ in BatchSource([dataset]).loader(order):
-            strategy._criterion(strategy.model(x.to(strategy.device)), y.to(strategy.device)).backward()
+            loss_of(strategy, strategy.model(x.to(strategy.device)), y.to(strategy.device)).backward()
         gradients = [layer.expert_gradients() / len(order) for layer in strategy.model.head.layers]
         strategy.model.zero_grad()
         return gradients
@@ -106,7 +120,7 @@ class AFDPlugin(Method):
             conflict = -F.cosine_similarity(now, before, eps=1e-30)
             extra = (self.growth * (conflict - self.threshold).clamp(min=0)).floor().long()
             layer.ranks.add_(extra).clamp_(max=layer.cap)
-        self.history = [*map(torch.add, gradients, self.history)] or gradients
+        self.history = [*map(torch.add, gradients, self.history)] if self.history else gradients
 
     def affordance_loss(self, x: Asked, y: Answers, log_p: Tensor) -> Tensor:
         loss = weak_alignment(log_p, y)
@@ -128,33 +142,35 @@ class AFDPlugin(Method):
         divergence = F.kl_div(soft[0], soft[1], log_target=True, reduction="none").sum(-1).mean(-1)
         return self.temperature**2 * (divergence * sure).mean()
 
-    def before_backward(self, strategy: Any, **kwargs: Any) -> None:
+    def before_backward(self, strategy: Strategy, **kwargs: Any) -> None:
         if strategy.model.affordances:
             loss = self.affordance_loss(strategy.mb_x, strategy.mb_y, strategy.mb_output.affordances)
             strategy.loss += self.affordance_weight * loss
         if self.memory and self.replay_weight:
             strategy.loss += self.replay_weight * self.replay_loss(strategy.model, strategy.mb_x)
 
-    def after_training_exp(self, strategy: Any, **kwargs: Any) -> None:
-        model, prompts, videos = strategy.model, dict.fromkeys(map(tuple, self.memory)), list[Tensor]()
+    def after_training_exp(self, strategy: Strategy, **kwargs: Any) -> None:
+        model = strategy.model
+        prompts = dict.fromkeys(map(tuple, self.memory))
+        videos: list[Tensor] = []
         with evaluating(model):
             for x, _ in batches(strategy, strategy.experience.dataset):
                 prompts |= dict.fromkeys(tuple(token for token in row if token != PAD) for row in x.prompts.tolist())
-                videos += [x.video] * (len(videos) < DIAGNOSTIC_BATCHES)
+                if len(videos) < DIAGNOSTIC_BATCHES:
+                    videos.append(x.video)
             questions = [list(prompt) for prompt in prompts]
             pooled = torch.cat([model.language.pooled(torch.tensor([q], device=strategy.device)) for q in questions])
-            self.memory = [questions[i] for i in farthest_points(pooled, self.capacity)]
+            self.memory = [questions[i] for i in farthest_points(pooled, self.questions)]
             self._publish(strategy, torch.cat(videos))
         self.teacher = make_teacher(model)
 
-    def _publish(self, strategy: Any, video: Tensor) -> None:
+    def _publish(self, strategy: Strategy, video: Tensor) -> None:
         """Drift and CKA compare the head before and after this task, on this task's videos."""
         ranks = torch.cat([layer.ranks for layer in strategy.model.head.layers]).float()
         values = {"mean_rank": float(ranks.mean()), "max_rank": float(ranks.max())}
         if self.teacher is not None:
-            (z0, log_p0), (z1, log_p1) = (
-                [part.flatten(0, 1) for part in m.encoder(video)] for m in (self.teacher, strategy.model)
-            )
+            z0, log_p0 = (part.flatten(0, 1) for part in self.teacher.encoder(video))
+            z1, log_p1 = (part.flatten(0, 1) for part in strategy.model.encoder(video))
             values["prototype_drift"] = 1 - float(F.cosine_similarity(log_p0.exp().T @ z0, log_p1.exp().T @ z1).mean())
             values["cka"] = linear_cka(z0, z1)
         simulated = getattr(getattr(strategy.experience.origin_stream, "benchmark", None), "simulated", False)
@@ -166,15 +182,40 @@ class AFDPlugin(Method):
         teacher = None if self.teacher is None else self.teacher.state_dict()
         return {"teacher": teacher, "memory": self.memory, "history": self.history, "probed": self.probed}
 
-    def load_state_dict(self, state: dict[str, Any], strategy: Any, stream: Sequence[Any]) -> None:
-        self.memory, self.probed = state["memory"], state["probed"]
+    def load_state_dict(self, state: dict[str, Any], strategy: Strategy, stream: Sequence[Any]) -> None:
+        self.memory = state["memory"]
+        self.probed = state["probed"]
         self.history = [gradient.to(strategy.device) for gradient in state["history"]]
         if state["teacher"] is not None:
             self.teacher = make_teacher(strategy.model, state["teacher"])
 
-    def storage(self) -> int:
-        return count_numbers(self.state_dict()) + sum(map(len, self.memory))
 
+class AFD(MethodStrategy):
+    """`Naive` with `AFDPlugin`. The named arguments are the plugin's, and `naive` are those of `Naive`."""
 
-class AFD(PluginStrategy, plugin=AFDPlugin):
-    """`Naive` with `AFDPlugin`."""
+    def __init__(
+        self,
+        *,
+        affordance_weight: float = 1.0,
+        consistency: float = 0.5,
+        replay_weight: float = 0.5,
+        temperature: float = 2.0,
+        confidence: float = 0.3,
+        questions: int = 256,
+        growth: float = 16.0,
+        threshold: float = 0.05,
+        probe_batches: int = 2,
+        **naive: Any,
+    ) -> None:
+        method = AFDPlugin(
+            affordance_weight,
+            consistency,
+            replay_weight,
+            temperature,
+            confidence,
+            questions,
+            growth,
+            threshold,
+            probe_batches,
+        )
+        super().__init__(method=method, **naive)

@@ -1,15 +1,16 @@
 """DER++ (Buzzega et al., 2020) under the CE4L protocol."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ..engine.strategy import Strategy, batches
 from ..errors import require_range
 from ..models.base import distilled, evaluating
-from .base import PluginStrategy, batches, count_numbers, squared_error
+from .base import MethodStrategy
+from .distillation import squared_error
 from .er import ERPlugin
 
 
@@ -24,6 +25,12 @@ class DERppPlugin(ERPlugin):
     """ER, plus `weight` x the squared error to the outputs that the replayed samples had when their task ended.
 
     The scenario's own loss still covers the whole batch; Avalanche's DER swaps it for cross-entropy.
+
+    :param weight: of the squared error.
+    :param memory_ratio: the memory's size, as a share of all the stream's training samples.
+    :param replay_ratio: the share of each batch that is replaced. Fractions carry over, so at batch size 1
+        every fifth step is a replay.
+    :param mem_size: a size in samples, in place of `memory_ratio`.
     """
 
     def __init__(
@@ -32,42 +39,42 @@ class DERppPlugin(ERPlugin):
         require_range(0, weight=weight)
         super().__init__(memory_ratio, replay_ratio, mem_size)
         self.weight = weight
-        self.targets: list[Sequence[Tensor]] = []
-        """The outputs of each sample in the memory."""
 
-    def before_backward(self, strategy: Any, **kwargs: Any) -> None:
-        if self.replayed:
-            outputs = [output[-len(self.replayed) :] for output in distilled(strategy.model, strategy.mb_output)]
-            targets = [
-                torch.stack([_fitted(self.targets[place][part], output[0]) for place in self.replayed]).to(
-                    output.device
-                )
-                for part, output in enumerate(outputs)
-            ]
-            strategy.loss += self.weight * squared_error(outputs, targets)
+    def before_backward(self, strategy: Strategy, **kwargs: Any) -> None:
+        if not self.replayed:
+            return
+        outputs = [output[-len(self.replayed) :] for output in distilled(strategy.model, strategy.mb_output)]
+        targets = []
+        for part, output in enumerate(outputs):
+            stored = [_fitted(entry.outputs[part], output[0]) for entry in self.replayed]
+            targets.append(torch.stack(stored).to(output.device))
+        strategy.loss += self.weight * squared_error(outputs, targets)
 
-    def after_training_exp(self, strategy: Any, **kwargs: Any) -> None:
-        sizes = [len(kept) for _, kept in self.kept]
-        super().after_training_exp(strategy, **kwargs)
-        old, self.targets = iter(self.targets), []
-        for size, (_, kept) in zip(sizes, self.kept, strict=False):
-            self.targets += [next(old) for _ in range(size)][: len(kept)]
-        if new := self.kept[-1][1]:
-            with evaluating(strategy.model):
-                for x, _ in batches(strategy, self._datasets[-1].subset(new), kwargs.get("num_workers", 0)):
-                    outputs = [output.cpu() for output in distilled(strategy.model, strategy.model(x))]
-                    self.targets += [[part.clone() for part in sample] for sample in zip(*outputs, strict=True)]
-
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"targets": self.targets}
-
-    def load_state_dict(self, state: dict[str, Any], strategy: Any, stream: Sequence[Any]) -> None:
-        super().load_state_dict(state, strategy, stream)
-        self.targets = state["targets"]
-
-    def storage(self) -> int:
-        return super().storage() + count_numbers(self.targets)
+    def _remember(self, strategy: Strategy, num_workers: int) -> None:
+        new = self.buffer.add(strategy.experience)
+        if not new:
+            return
+        dataset = strategy.experience.dataset.subset([entry.index for entry in new])
+        by_sample: list[tuple[Tensor, ...]] = []
+        with evaluating(strategy.model):
+            for x, _ in batches(strategy, dataset, num_workers):
+                parts = [part.cpu() for part in distilled(strategy.model, strategy.model(x))]
+                by_sample += zip(*parts, strict=True)
+        for entry, outputs in zip(new, by_sample, strict=True):
+            entry.outputs = [output.clone() for output in outputs]
 
 
-class DERpp(PluginStrategy, plugin=DERppPlugin):
-    """`Naive` with `DERppPlugin`."""
+class DERpp(MethodStrategy):
+    """`Naive` with `DERppPlugin`. The named arguments are the plugin's, and `naive` are those of `Naive`."""
+
+    def __init__(
+        self,
+        *,
+        weight: float = 0.5,
+        memory_ratio: float = 0.2,
+        replay_ratio: float = 0.2,
+        mem_size: int | None = None,
+        **naive: Any,
+    ) -> None:
+        method = DERppPlugin(weight, memory_ratio, replay_ratio, mem_size)
+        super().__init__(method=method, **naive)

@@ -1,14 +1,16 @@
 """Online elastic weight consolidation (Kirkpatrick et al., 2017) under the CE4L protocol."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from avalanche.training import plugins
 from avalanche.training.utils import ParamData
 
+from ..engine.strategy import Strategy
 from ..errors import require_range
-from .base import Method, PluginStrategy, count_numbers
+from .base import Method, MethodStrategy
 
 _TABLES = ("saved_params", "importances")
 
@@ -17,12 +19,18 @@ class EWCPlugin(plugins.EWCPlugin, Method):
     """Adds (weight / 2) * sum F (theta - theta*)^2, with F from at most `batches` random batches of each task.
 
     F is the squared gradient of the batch-mean loss, so one weight is stronger at smaller batch sizes.
+
+    :param weight: of the penalty.
+    :param decay: the factor on the earlier tasks' F when a task's is added.
+    :param batches: how many give a task's F.
     """
 
     def __init__(self, weight: float = 0.01, decay: float = 1.0, batches: int = 50) -> None:
         require_range(0, weight=weight, decay=decay)
         require_range(1, batches=batches)
         super().__init__(ewc_lambda=weight / 2, mode="online", decay_factor=decay)
+        self.weight = weight
+        self.decay = decay
         self.batches = batches
 
     def compute_importances(
@@ -36,7 +44,12 @@ class EWCPlugin(plugins.EWCPlugin, Method):
         num_workers: int = 0,
     ) -> dict[str, ParamData]:
         some = dataset.subset(torch.randperm(len(dataset))[: self.batches * batch_size].tolist())
-        importances = super().compute_importances(model, criterion, optimizer, some, device, batch_size, num_workers)
+        # F is taken in evaluation mode, in which cuDNN's recurrent layers have no backward pass.
+        recurrent = any(isinstance(module, torch.nn.RNNBase) for module in model.modules())
+        with torch.backends.cudnn.flags(enabled=False) if recurrent else nullcontext():
+            importances = super().compute_importances(
+                model, criterion, optimizer, some, device, batch_size, num_workers
+            )
         optimizer.zero_grad()
         return importances
 
@@ -46,7 +59,7 @@ class EWCPlugin(plugins.EWCPlugin, Method):
             for table in _TABLES
         }
 
-    def load_state_dict(self, state: dict[str, Any], strategy: Any, stream: Sequence[Any]) -> None:
+    def load_state_dict(self, state: dict[str, Any], strategy: Strategy, stream: Sequence[Any]) -> None:
         names = [name for name, _ in strategy.model.named_parameters()]
         for table in _TABLES:
             for task, values in state[table]:
@@ -56,9 +69,17 @@ class EWCPlugin(plugins.EWCPlugin, Method):
                     if k in values
                 }
 
-    def storage(self) -> int:
-        return count_numbers(self.state_dict())
 
+class EWC(MethodStrategy):
+    """`Naive` with `EWCPlugin`. The named arguments are the plugin's, and `naive` are those of `Naive`."""
 
-class EWC(PluginStrategy, plugin=EWCPlugin):
-    """`Naive` with this module's `EWCPlugin`."""
+    def __init__(
+        self,
+        *,
+        weight: float = 0.01,
+        decay: float = 1.0,
+        batches: int = 50,
+        **naive: Any,
+    ) -> None:
+        method = EWCPlugin(weight, decay, batches)
+        super().__init__(method=method, **naive)

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ..engine.strategy import Strategy, batches
 from ..errors import InputError, require_range
 from ..models.base import AdaptedModel, evaluating
-from ..models.ridge import RidgeReadout, Sums
+from ..models.slots.ridge import RidgeReadout, Sums
 from .adapters import freeze_shared, require_free_slot
-from .base import Method, PluginStrategy, adapted_model, batches, count_numbers
+from .base import Method, MethodStrategy, adapted_model
 
 ROWS_AT_ONCE = 1024
 MAX_SIZE = 16384
@@ -42,27 +43,25 @@ class HorizonPlugin(Method):
         require_range(0, reach=reach)
         require_range(1e-3, penalty=penalty)
         super().__init__()
-        self.size, self.chunks, self.reach, self.penalty, self.adapt_encoder = (
-            size,
-            chunks,
-            reach,
-            penalty,
-            adapt_encoder,
-        )
+        self.size = size
+        self.chunks = chunks
+        self.reach = reach
+        self.penalty = penalty
+        self.adapt_encoder = adapt_encoder
         self.sums: Sums | None = None
 
     def require_model(self, model: nn.Module) -> None:
         if isinstance(model, AdaptedModel) and not model.solvable:
             raise InputError("Horizon cannot write text or find spans. For video and language, use AFD or ER.")
 
-    def before_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+    def before_training_exp(self, strategy: Strategy, **kwargs: Any) -> None:
         model = adapted_model(strategy, self)
         self.require_model(model)
         first = require_free_slot(model, RidgeReadout)
         if not (first and self.adapt_encoder and any(p.requires_grad for p in model.encoder.parameters())):
             strategy.stop_training()
 
-    def after_training_exp(self, strategy: Any, num_workers: int = 0, **kwargs: Any) -> None:
+    def after_training_exp(self, strategy: Strategy, num_workers: int = 0, **kwargs: Any) -> None:
         model = strategy.model
         if not isinstance(model.slot, RidgeReadout):
             shape = {"size": self.size, "chunks": self.chunks, "reach": self.reach}
@@ -87,7 +86,8 @@ class HorizonPlugin(Method):
 
     def _add(self, waiting: list[tuple[Tensor, Tensor]]) -> Sums:
         """Several small batches at once, since each addition passes over the whole size x size matrix."""
-        rows, outputs = torch.cat([rows for rows, _ in waiting]), max(targets.shape[1] for _, targets in waiting)
+        rows = torch.cat([rows for rows, _ in waiting])
+        outputs = max(targets.shape[1] for _, targets in waiting)
         if self.sums is None:
             zeros = rows.new_zeros(rows.shape[1], rows.shape[1], dtype=torch.float64)
             self.sums = Sums(zeros, zeros[:, :0].clone())
@@ -98,14 +98,24 @@ class HorizonPlugin(Method):
     def state_dict(self) -> dict[str, Any]:
         return {} if self.sums is None else dict(vars(self.sums))
 
-    def load_state_dict(self, state: dict[str, Any], strategy: Any, stream: Sequence[Any]) -> None:
+    def load_state_dict(self, state: dict[str, Any], strategy: Strategy, stream: Sequence[Any]) -> None:
         if state:
             self.sums = Sums(**state | {name: state[name].to(strategy.device) for name in ("gram", "moments")})
             freeze_shared(strategy.model)
 
-    def storage(self) -> int:
-        return count_numbers(self.state_dict())
 
+class Horizon(MethodStrategy):
+    """`Naive` with `HorizonPlugin`. The named arguments are the plugin's, and `naive` are those of `Naive`."""
 
-class Horizon(PluginStrategy, plugin=HorizonPlugin):
-    """`Naive` with `HorizonPlugin`."""
+    def __init__(
+        self,
+        *,
+        size: int = 2048,
+        chunks: int = 5,
+        reach: int = 1,
+        penalty: float | None = None,
+        adapt_encoder: bool = False,
+        **naive: Any,
+    ) -> None:
+        method = HorizonPlugin(size, chunks, reach, penalty, adapt_encoder)
+        super().__init__(method=method, **naive)

@@ -3,17 +3,21 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ..engine.strategy import Strategy, whole_stream
 from ..errors import require_range
-from ..models.adapters import AdapterPool
+from ..models.slots.adapters import AdapterPool
 from .adapters import SlotMethod, require_free_slot
-from .base import PluginStrategy, adapted_model, whole_stream
+from .base import MethodStrategy, adapted_model
 
 
 class L2PPlugin(SlotMethod):
     """A pool of adapters with learned keys. Nothing freezes.
 
+    :param top_k: how many adapters a sample uses.
     :param key_weight: the weight of the loss that pulls the chosen keys towards their queries.
     :param pool_size: the default is one adapter for each task of the stream.
+    :param bottleneck: the channels inside an adapter.
+    :param lr: of the adapters' own Adam. The default is the main optimiser's.
     """
 
     def __init__(
@@ -27,9 +31,11 @@ class L2PPlugin(SlotMethod):
         require_range(1, top_k=top_k, pool_size=pool_size)
         require_range(0, key_weight=key_weight)
         super().__init__(bottleneck, lr)
-        self.top_k, self.key_weight, self.pool_size = top_k, key_weight, pool_size
+        self.top_k = top_k
+        self.key_weight = key_weight
+        self.pool_size = pool_size
 
-    def after_train_dataset_adaptation(self, strategy: Any, **kwargs: Any) -> None:
+    def after_train_dataset_adaptation(self, strategy: Strategy, **kwargs: Any) -> None:
         model = adapted_model(strategy, self)
         if require_free_slot(model, AdapterPool):
             size = self.pool_size or len(whole_stream(strategy))
@@ -37,18 +43,31 @@ class L2PPlugin(SlotMethod):
         if self.optimizer is None:
             self._train(strategy, model.slot.parameters())
 
-    def before_backward(self, strategy: Any, **kwargs: Any) -> None:
+    def before_backward(self, strategy: Strategy, **kwargs: Any) -> None:
         strategy.loss += self.key_weight * strategy.model.slot.key_loss
         strategy.model.slot.key_loss = None
 
-    def after_training_epoch(self, strategy: Any, **kwargs: Any) -> None:
+    def after_training_epoch(self, strategy: Strategy, **kwargs: Any) -> None:
         strategy.model.slot.end_epoch()
 
-    def load_state_dict(self, state: dict[str, Any], strategy: Any, stream: Sequence[Any]) -> None:
+    def load_state_dict(self, state: dict[str, Any], strategy: Strategy, stream: Sequence[Any]) -> None:
         if isinstance(strategy.model.slot, AdapterPool):
             self._train(strategy, strategy.model.slot.parameters())
         super().load_state_dict(state, strategy, stream)
 
 
-class L2P(PluginStrategy, plugin=L2PPlugin):
-    """`Naive` with `L2PPlugin`."""
+class L2P(MethodStrategy):
+    """`Naive` with `L2PPlugin`. The named arguments are the plugin's, and `naive` are those of `Naive`."""
+
+    def __init__(
+        self,
+        *,
+        top_k: int = 2,
+        key_weight: float = 0.5,
+        pool_size: int | None = None,
+        bottleneck: int = 64,
+        lr: float | None = None,
+        **naive: Any,
+    ) -> None:
+        method = L2PPlugin(top_k, key_weight, pool_size, bottleneck, lr)
+        super().__init__(method=method, **naive)

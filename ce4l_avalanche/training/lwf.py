@@ -7,13 +7,18 @@ import torch
 from avalanche.training import plugins
 from torch import nn
 
+from ..engine.strategy import Strategy
 from ..errors import require_range
 from ..models.base import distilled
-from .base import Method, PluginStrategy, count_numbers, make_teacher, squared_error
+from .base import Method, MethodStrategy
+from .distillation import make_teacher, squared_error
 
 
 class LwFPlugin(plugins.LwFPlugin, Method):
-    """Adds `weight` x the squared error to the previous task's model. Avalanche's uses a softmax over classes."""
+    """Adds `weight` x the squared error to the previous task's model. Avalanche's uses a softmax over classes.
+
+    :param weight: of the squared error.
+    """
 
     def __init__(self, weight: float = 0.5) -> None:
         require_range(0, weight=weight)
@@ -21,25 +26,26 @@ class LwFPlugin(plugins.LwFPlugin, Method):
         self.weight = weight
         self.teacher: nn.Module | None = None
 
-    def before_backward(self, strategy: Any, **kwargs: Any) -> None:
+    def before_backward(self, strategy: Strategy, **kwargs: Any) -> None:
         if self.teacher is not None:
             with torch.no_grad():
                 targets = distilled(self.teacher, self.teacher(strategy.mb_x))
             strategy.loss += self.weight * squared_error(distilled(strategy.model, strategy.mb_output), targets)
 
-    def after_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+    def after_training_exp(self, strategy: Strategy, **kwargs: Any) -> None:
         self.teacher = make_teacher(strategy.model)
 
     def state_dict(self) -> dict[str, Any]:
         return {} if self.teacher is None else {"teacher": self.teacher.state_dict()}
 
-    def load_state_dict(self, state: dict[str, Any], strategy: Any, stream: Sequence[Any]) -> None:
+    def load_state_dict(self, state: dict[str, Any], strategy: Strategy, stream: Sequence[Any]) -> None:
         if "teacher" in state:
             self.teacher = make_teacher(strategy.model, state["teacher"])
 
-    def storage(self) -> int:
-        return count_numbers(self.state_dict())
 
+class LwF(MethodStrategy):
+    """`Naive` with `LwFPlugin`. The named arguments are the plugin's, and `naive` are those of `Naive`."""
 
-class LwF(PluginStrategy, plugin=LwFPlugin):
-    """`Naive` with this module's `LwFPlugin`."""
+    def __init__(self, *, weight: float = 0.5, **naive: Any) -> None:
+        method = LwFPlugin(weight)
+        super().__init__(method=method, **naive)

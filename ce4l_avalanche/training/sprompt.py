@@ -1,19 +1,40 @@
 """S-Prompt+: S-Prompts (Wang et al., 2022) with adapters in place of prompts."""
 
+from typing import Any
+
 from ..errors import require_range
 from .adapters import TaskAdapters
-from .base import PluginStrategy
+from .base import MethodStrategy
 
 
 class SPromptPlugin(TaskAdapters):
-    """Uses the one adapter whose task has the nearest k-means centre. `chunks` and `lr` are as in `VISTAPlugin`."""
+    """Uses the one adapter whose task has the nearest k-means centre.
+
+    :param centres: for each task.
+    :param chunks: M, the parts in time whose means are routed on. The default is 2 for segmentation, otherwise 1.
+    :param bottleneck: the channels inside an adapter.
+    :param lr: of the adapters' own Adam. The default is the main optimiser's.
+    """
 
     def __init__(
         self, centres: int = 32, chunks: int | None = None, bottleneck: int = 64, lr: float | None = None
     ) -> None:
         require_range(1, centres=centres)
         super().__init__(bottleneck, lr, chunks, router="knn", size=centres, gamma=0.0, top_k=1, weighted=False)
+        self.centres = centres
 
 
-class SPrompt(PluginStrategy, plugin=SPromptPlugin):
-    """`Naive` with `SPromptPlugin`."""
+class SPrompt(MethodStrategy):
+    """`Naive` with `SPromptPlugin`. The named arguments are the plugin's, and `naive` are those of `Naive`."""
+
+    def __init__(
+        self,
+        *,
+        centres: int = 32,
+        chunks: int | None = None,
+        bottleneck: int = 64,
+        lr: float | None = None,
+        **naive: Any,
+    ) -> None:
+        method = SPromptPlugin(centres, chunks, bottleneck, lr)
+        super().__init__(method=method, **naive)

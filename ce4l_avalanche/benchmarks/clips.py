@@ -1,0 +1,92 @@
+"""What anticipation, planning and recognition share: five rows of features into a head for clips."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..data.derived import CONTEXT_SECONDS
+from ..data.features.cache import Resampling, resample, store_spans
+from ..data.records import Item
+from ..engine.loading import Samples
+from ..engine.recipe import Annealing, Recipe
+from ..errors import InputError, require_range
+from ..models.clips import ClipClassifier
+from ..models.heads.relation import FRAMES
+from .base import Benchmark, Folder, NewInput
+from .head_choice import HeadChoice
+
+FORECASTING_RECIPE = Recipe(
+    optimizer=partial(torch.optim.SGD, momentum=0.9, nesterov=True, weight_decay=1e-4), schedule=Annealing, clip=20.0
+)
+
+
+class ClipSamples(Samples):
+    """Each item's features as a clip x [5, C], from the feature cache.
+
+    :param items: segments, or any items with one span of features.
+    :param targets: y for each of them, [N, ...].
+    :param how: "average" takes the means of five equal parts, and "interpolate" five points in time.
+    """
+
+    def __init__(self, items: Sequence[Item], targets: Tensor, how: Resampling = "average") -> None:
+        if len(targets) != len(items):
+            raise InputError(f"ClipSamples got {len(items)} items and {len(targets)} targets. Give one for each.")
+        spans = [item.spans()[0] for item in items]
+        stored, places = store_spans(spans, FRAMES, how)
+        self.values = stored.values
+        self.checksum = stored.checksum
+        self.places = torch.tensor([places[span] for span in spans])
+        self.targets = targets
+        self.width = stored.values.shape[2]
+        """C"""
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def __getitem__(self, row: int) -> tuple[Tensor, Tensor]:
+        return self.values[self.places[row]], self.targets[row]
+
+    def batch(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        rows = rows.to(self.device, non_blocking=True)
+        return self.values.index_select(0, self.places[rows]), self.targets[rows]
+
+
+class ClipBenchmark(Benchmark):
+    epochs = 40
+    model_class = ClipClassifier
+    steps: int | None = None
+    """The length of a plan."""
+
+    def __init__(self, data: Folder, lr: float, head: HeadChoice, **options: Any) -> None:
+        require_range(0, lr=lr)
+        self.lr = lr
+        self._head = head
+        super().__init__(data, **options)
+
+    def _clips(self, items: Sequence[Item], targets: Tensor, how: Resampling) -> ClipSamples:
+        self.notes += self._head.notes()
+        return ClipSamples(items, targets, how)
+
+    def model_arguments(self) -> dict[str, Any]:
+        shape = {"width": self.samples.width, "classes": len(self.classes), "steps": self.steps}
+        return shape | self._head.arguments()
+
+
+def last_window(new: NewInput) -> Tensor:
+    """A file's last two seconds as a batch [1, 5, C], cut as for training."""
+    if new.rate is None:
+        raise InputError(f"{new.path}: its rows per second are not known. Give them with --fps.")
+    needed = int(new.rate * CONTEXT_SECONDS) + 1
+    if len(new.rows) < needed:
+        raise InputError(f"{new.path}: is too short. Give more than {CONTEXT_SECONDS} seconds.")
+    return torch.from_numpy(resample(new.rows[-needed:], FRAMES, "interpolate"))[None]
+
+
+def likeliest_classes(logits: Tensor, classes: Sequence[str]) -> dict[str, Any]:
+    """[classes] -> the best `label`, and the `top5` with their probabilities."""
+    shares, labels = logits.softmax(-1).sort(descending=True)
+    names = [classes[label] for label in labels[:5]]
+    return {"label": names[0], "top5": dict(zip(names, shares[:5].tolist(), strict=True))}

@@ -1,0 +1,1 @@
+"""Feature files, and the cache of their rows."""

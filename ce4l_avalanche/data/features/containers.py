@@ -1,0 +1,68 @@
+"""Finding a feature file, and reading it without unpickling anything."""
+
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from ...errors import InputError
+from ..records import FeatureFile
+
+MAX_FEATURE_ROWS = 2_000_000
+BLOCK_ROWS = 8192
+
+
+def features_folder(root: Path, features: Path | None) -> Path:
+    """The folder of feature files. `--features` may name that folder, or the one that holds features/."""
+    if features is None:
+        return root / "features"
+    return features / "features" if (features / "features").is_dir() else features
+
+
+def find_features(folder: Path, name: str, suffixes: tuple[str, ...] = (".npy", ".pt")) -> FeatureFile:
+    """The file of this video. If there is none, the one that reading will report as missing."""
+    found = [path for suffix in suffixes if (path := folder / (name + suffix)).exists()]
+    if len(found) > 1:
+        raise InputError(f"{found[0]} and {found[1]} both hold features of one video. Remove one.")
+    return FeatureFile(found[0] if found else folder / (name + suffixes[0]))
+
+
+def _load(path: Path) -> np.ndarray:
+    if path.suffix == ".pt":
+        tensor = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path)).detach()
+        return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
+    if path.suffix == ".npz":
+        with np.load(path, allow_pickle=False) as archive:
+            array = archive["arr_0"]
+        return array[0] if array.ndim == 3 else array
+    return np.load(path, mmap_mode="r", allow_pickle=False)
+
+
+def open_features(file: FeatureFile) -> np.ndarray:
+    """The [T, C] array, memory-mapped where the format allows."""
+    path = file.path
+    if not path.is_file():
+        raise InputError(f"{path}: feature file is missing. Download or extract it, or point --features at its folder.")
+    try:
+        array = _load(path)
+    except Exception:  # Each format has its own family of errors for a damaged file.
+        raise InputError(
+            f"{path}: feature file is truncated, damaged or not one plain array. Download or extract it again."
+        ) from None
+    if array.ndim != 2 or 0 in array.shape or array.dtype.kind not in "fiu":
+        wanted = "[channels, time]" if file.channels_first else "[time, channels]"
+        raise InputError(f"{path}: holds {array.dtype} of shape {list(array.shape)}. Save numbers as {wanted}.")
+    array = array.T if file.channels_first else array
+    if len(array) > MAX_FEATURE_ROWS:
+        raise InputError(f"{path}: has more than the limit of {MAX_FEATURE_ROWS:,} rows. Split the video.")
+    return array
+
+
+def require_finite(file: FeatureFile, array: np.ndarray) -> None:
+    for start in range(0, len(array), BLOCK_ROWS):
+        with np.errstate(over="ignore"):
+            finite = np.isfinite(array[start : start + BLOCK_ROWS].astype(np.float32, copy=False)).all(axis=1)
+        if not finite.all():
+            row = start + int(finite.argmin())
+            raise InputError(f"{file.path}: NaN or infinite features at time step {row}. Extract this video again.")

@@ -1,0 +1,70 @@
+"""The digest of a scenario's records, by which a stored run knows its data.
+
+Stored runs hold these digests, so the text below must never change for data that a release could read.
+It holds no folder, so the data may move.
+"""
+
+import dataclasses
+import hashlib
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from .records import FeatureFile, Narration, Pair, Query, Question, Records, Segment, Span, Timeline, Video, Window
+
+_PLACE = ("task", "view", "split")
+_KINDS: dict[type, tuple[str, tuple[str, ...]]] = {
+    Span: ("Span", ("file", "start", "stop")),
+    Video: ("Video", (*_PLACE, "name", "features", "rate", "fps")),
+    Window: ("Window", (*_PLACE, "span", "labels")),
+    Segment: ("Segment", (*_PLACE, "video", "span", "seconds", "label", "text")),
+    Pair: ("Pair", (*_PLACE, "better", "worse")),
+    Question: ("Question", (*_PLACE, "query", "choices", "answer")),
+    Narration: ("Narration", ("start", "stop", "verbs")),
+    Query: ("Query", (*_PLACE, "clip", "question", "answer", "options", "moment", "steps")),
+}
+"""For each kind of record: its name in the digest, and the fields that decide a result."""
+
+
+def _text(value: Any) -> str:
+    if value is None or type(value) in (str, int, float):
+        return repr(value)
+    if isinstance(value, FeatureFile):
+        return value.path.stem
+    if type(value) is Timeline:
+        return _text(value.video) + _text(value.labels)
+    if isinstance(value, np.ndarray):
+        return hashlib.sha256(value.tobytes()).hexdigest()
+    if isinstance(value, np.generic):
+        return repr(value.item())
+    if isinstance(value, tuple):
+        return f"({_text(value[0])},)" if len(value) == 1 else f"({', '.join(map(_text, value))})"
+    if dataclasses.is_dataclass(value):
+        return _record_text(value)
+    return repr(value)
+
+
+def _record_text(record: Any) -> str:
+    """A kind of record that a user defined counts with all its fields, but for the place that messages name."""
+    if type(record) in _KINDS:
+        kind, names = _KINDS[type(record)]
+    else:
+        kind = "Item"
+        names = tuple(field.name for field in dataclasses.fields(record) if field.compare and field.name != "where")
+    fields = ", ".join(f"{name}={_text(getattr(record, name))}" for name in names)
+    return f"{kind}({fields})"
+
+
+def digest(records: Records[Any]) -> str:
+    """SHA-256 of the class names and of every item, in order."""
+    total = hashlib.sha256(f"[{', '.join(map(_text, records.classes))}]".encode())
+    for item in records.items:
+        total.update(_text(item).encode())
+    return total.hexdigest()
+
+
+def narration_text(queries: Iterable[Query]) -> str:
+    """The narrations of each video once, for a checksum. The queries of one video all share them."""
+    by_file = {query.clip.file: query.narrations for query in queries}
+    return "{" + ", ".join(f"{_text(file)}: {_text(heard)}" for file, heard in by_file.items()) + "}"

@@ -1,0 +1,152 @@
+"""Your own data: videos.csv, segments.csv, and optionally pairs.csv and queries.csv."""
+
+import unicodedata
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from ...errors import InputError, UnavailableError, suggest
+from ..derived import by_video, checked_pairs, clip_span, numbered_segments
+from ..fields import frame_rate, repeated_video
+from ..layout import Layout
+from ..questions import narrations_by_video
+from ..records import SPLITS, Pair, Query, Records, Segment, Span, Video
+from ..tables import Row, read_table
+
+
+def _listed(cell: str) -> tuple[str, ...]:
+    return tuple(part.strip() for part in cell.split("|") if part.strip())
+
+
+class OwnData(Layout):
+    name = "own data"
+
+    @classmethod
+    def recognises(cls, root: Path) -> bool:
+        return (root / "videos.csv").exists()
+
+    def __init__(self, root: Path, features: Path | None = None, split: str | int | None = None) -> None:
+        super().__init__(root, features, split)
+        self._refused: set[str] = set()
+
+    @cached_property
+    def _videos(self) -> dict[str, Video]:
+        videos: dict[str, Video] = {}
+        for row in read_table(self.root / "videos.csv", ["video", "task", "view", "split"]):
+            self._refused.add(row.get("video"))
+            with self.collecting():
+                name = row.text("video")
+                place = row.name("task"), row.text("view"), row.text("split")
+                video = self.make_video(name, *place, fps=frame_rate(row), where=row.where)
+                if name in videos:
+                    raise repeated_video(name, videos[name].split, video.split, row.where)
+                videos[name] = video
+        self._refused -= set(videos)
+        return videos
+
+    def videos(self) -> list[Video]:
+        return sorted(self._videos.values(), key=lambda video: video.name)
+
+    def _video(self, row: Row, column: str = "video") -> Video:
+        spellings = (unicodedata.normalize(form, row.text(column)) for form in ("NFC", "NFD"))
+        name = next((spelling for spelling in spellings if spelling in self._videos), row.text(column))
+        if name not in self._videos:
+            if name in self._refused:
+                raise InputError(f"video {name!r}: its row in videos.csv must be corrected first.")
+            hint = suggest(name, self._videos) if len(self.problems) < 10 else ""
+            raise InputError(f"{row.where}: video {name!r} is not in videos.csv. Add it there.{hint}")
+        return self._videos[name]
+
+    def _clip(self, row: Row, video: Video, prefix: str = "") -> tuple[Span, tuple[float, float] | None]:
+        """The rows and seconds of `start,end` or `start_frame,end_frame`."""
+        if row.get(f"{prefix}start_frame") and not row.get(f"{prefix}start"):
+            start: float = row.integer(f"{prefix}start_frame")
+            end: float = row.integer(f"{prefix}end_frame")
+            seconds = (start / video.fps, end / video.fps) if video.fps else None
+            scale = video.rate / video.fps if video.rate and video.fps else 1.0
+        else:
+            start, end = seconds = row.number(f"{prefix}start"), row.number(f"{prefix}end")
+            if video.rate is None and video.features.path.exists():
+                raise InputError(
+                    f"{self.root / 'videos.csv'}: times in seconds need the features' rows per second. "
+                    "Fill in an fps column for every video."
+                )
+            scale = video.rate or 1.0
+        if not 0 <= start < end:
+            raise InputError(
+                f"{row.where}: runs from {start} to {end}. It must start at 0 or later, and before it ends."
+            )
+        return clip_span(video, start * scale, end * scale, row.where), seconds
+
+    def _table(self, name: str, columns: list[str]) -> list[Row]:
+        if not (self.root / name).exists():
+            raise UnavailableError(f"{self.root / name} is missing. Add it, with the columns {','.join(columns)}.")
+        return read_table(self.root / name, columns)
+
+    def segments(self) -> Records[Segment]:
+        rows = self._table("segments.csv", ["video", "label"])
+        if not any({"start" + unit, "end" + unit} <= set(row.cells) for row in rows for unit in ("", "_frame")):
+            raise InputError(f"{self.root / 'segments.csv'}: add the columns start,end or start_frame,end_frame.")
+        found = {}
+        for row in rows:
+            with self.collecting():
+                video, label = self._video(row), row.name("label")
+                span, seconds = self._clip(row, video)
+                key = (video.name, span.start, seconds or (0, span.stop), label)
+                if key in found:
+                    raise InputError(f"{row.where}: repeats an earlier segment. Delete one.")
+                found[key] = Segment(*video.place, video, span, seconds, 0, row.get("text") or label.replace("_", " "))
+        return numbered_segments([(key[-1], found[key]) for key in sorted(found)], len(self._videos))
+
+    def pairs(self) -> Records[Pair]:
+        """A pair takes the later split of its clips, so a held-out clip is never trained on."""
+        items = []
+        for row in self._table("pairs.csv", ["better", "worse"]):
+            with self.collecting():
+                better, worse = self._video(row, "better"), self._video(row, "worse")
+                if better == worse or (better.task, better.view) != (worse.task, worse.view):
+                    raise InputError(f"{row.where}: a pair needs two videos of one task and view. Correct the row.")
+                split = max(better.split, worse.split, key=SPLITS.index)
+                reference = self._video(row, "reference") if row.get("reference") else None
+                if reference and split == "train" != reference.split:
+                    raise InputError(f"{row.where}: a training pair has a {reference.split} reference. Choose another.")
+                clips = Span(better.features, where=row.where), Span(worse.features, where=row.where)
+                items.append(Pair(better.task, better.view, split, *clips, reference.spans() if reference else ()))
+        return checked_pairs(items, self.problems)
+
+    def queries(self, form: str) -> Records[Query]:
+        if not (self.root / "queries.csv").exists():
+            return super().queries(form)
+        segments = self.segments() if (self.root / "segments.csv").exists() else Records[Segment]([])
+        narrations = narrations_by_video(by_video(segments))
+        items, rows = [], read_table(self.root / "queries.csv", ["video", "question"])
+        for row in rows:
+            with self.collecting():
+                video = self._video(row)
+                answers = {
+                    "text": row.get("answer"),
+                    "span": row.get("start") or row.get("start_frame"),
+                    "steps": row.get("steps"),
+                }
+                given = [name for name, cell in answers.items() if cell]
+                if len(given) != 1:
+                    raise InputError(f"{row.where}: fill in exactly one of answer, start and end, or steps.")
+                if given != [form]:
+                    continue
+                clipped = row.get("clip_start") or row.get("clip_start_frame")
+                clip = self._clip(row, video, "clip_")[0] if clipped else Span(video.features, where=row.where)
+                options = _listed(row.get("options"))
+                steps = _listed(row.get("steps"))
+                if form == "text" and options and row.get("answer") not in options:
+                    raise InputError(f"{row.where}: the answer is not among the options. Write it out as it is there.")
+                if any("," in step for step in steps):
+                    raise InputError(f"{row.where}: a step holds a comma. Separate steps with '|', and use no commas.")
+                moment = self._clip(row, video)[0] if form == "span" else None
+                query = Query(*video.place, clip, row.text("question"), row.get("answer"), options, steps=steps)
+                bounds = (moment.start, moment.stop or 0) if moment else None
+                items.append(replace(query, moment=bounds, narrations=narrations.get(video.name, ())))
+        if not items and not self.problems:
+            raise UnavailableError(f"{self.root / 'queries.csv'}: no query has a {form} answer. Add some.")
+        records = Records(items, segments.classes)
+        records.note(len(rows) - len(items), "queries have another form of answer and are left out")
+        return records

@@ -1,0 +1,95 @@
+"""Writing a simulated data folder, and the built-in demo."""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from ...errors import InputError, UnavailableError, raise_problems, require_range
+from ..files import cache_folder, read_json, write_json
+from ..layout import SIMULATED_MARKER, Layout
+from ..layouts import open_layout
+from ..layouts.egoexolearn import EgoExoLearn
+from ..layouts.egoexolearn import benchmarks as names
+from ..layouts.egoexolearn.language import MOMENTS, QUESTIONS
+from ..records import Records
+from . import signals
+from .demo_labels import write_demo_labels
+
+FORMAT = 1
+DEFAULT_DIM = 64
+_ANNOTATIONS = [names.META, names.SEGMENTATION, names.ANTICIPATION, names.PLANNING, names.SKILL, names.ASSOCIATION]
+_ANNOTATIONS += [QUESTIONS, MOMENTS, *(f"annotations/narration_{word}_taxonomy.csv" for word in ("verb", "noun"))]
+Reader = Callable[[Layout], Records[Any]]
+_WRITERS = {
+    names.I3D: signals.write_step_features,
+    names.SKILL_EGO: signals.write_skill_features,
+    names.CLIP: signals.write_action_features,
+}
+"""By the folder that each fills."""
+
+
+def _copy_annotations(source: Path, out: Path) -> None:
+    for name in _ANNOTATIONS:
+        for file in [source / name, *(source / name).rglob("*")]:
+            if file.is_file():
+                target = out / file.relative_to(source)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, target)
+
+
+def _folders_needed(out: Path, read: Reader) -> list[str]:
+    """Those that hold the features of a scenario's records."""
+    records = read(EgoExoLearn(out))
+    used = {span.file.path.parent for item in records.items for span in item.spans()}
+    return [name for name in _WRITERS if out / name in used]
+
+
+def simulate(
+    out: Path, annotations: Path | None = None, read: Reader | None = None, footage: bool = True, dim: int = DEFAULT_DIM
+) -> None:
+    """Write a whole data folder: EgoExoLearn's annotations or invented ones, and features to match.
+
+    :param read: how a scenario reads its records. Only their features are written; without it, all are.
+    :param footage: whether to render the videos too.
+    :param dim: the features' width.
+    """
+    require_range(2, 4096, dim=dim)
+    if annotations is not None and not EgoExoLearn.recognises(open_layout(annotations).root):
+        raise InputError(f"{annotations}: is not EgoExoLearn. Give the folder that holds {names.META}.")
+    marker = {"format": FORMAT, "simulated": True, "labels": "invented" if annotations is None else "EgoExoLearn"}
+    ours = (out / SIMULATED_MARKER).exists() and read_json(out / SIMULATED_MARKER) == marker
+    if out.exists() and any(out.iterdir()) and not ours:
+        raise InputError(f"{out}: already holds other files. Give a new or empty folder.")
+    write_json(out / SIMULATED_MARKER, marker)
+    if annotations is None:
+        write_demo_labels(out)
+    elif annotations.resolve() != out.resolve():
+        _copy_annotations(annotations, out)
+
+    writers = [_WRITERS[name] for name in (_WRITERS if read is None else _folders_needed(out, read))]
+    if footage and annotations is None:  # 120 hours of stand-in video would prove nothing that the demo's does not.
+        writers.append(signals.write_footage)
+    layout = EgoExoLearn(out)
+    for write in writers:
+        try:
+            write_json(write(layout, dim) / SIMULATED_MARKER, marker)
+        except UnavailableError:
+            if read is not None:
+                raise
+        raise_problems(layout.problems)
+
+
+def demo_folder() -> Path:
+    """The built-in demo, written into the cache on first use."""
+    folder = cache_folder() / f"demo-{FORMAT}"
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_suffix(".lock")):
+        if not folder.exists():
+            partial = folder.with_suffix(".partial")
+            shutil.rmtree(partial, ignore_errors=True)
+            simulate(partial)
+            partial.rename(folder)
+    return folder

@@ -1,0 +1,1 @@
+"""Decoding video, and turning it into features."""

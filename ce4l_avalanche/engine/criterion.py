@@ -1,0 +1,167 @@
+"""`benchmark.criterion`: the way in which a scenario's protocol reaches any Avalanche strategy."""
+
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from avalanche.core import SupervisedPlugin
+from avalanche.training.plugins import LRSchedulerPlugin
+from torch import Tensor
+from torch.optim import Optimizer
+
+from ..models.base import AdaptedModel
+from ..parts import chosen_arguments
+from .loading import Samples, drop_short_batch, load_whole_batches
+from .recipe import Recipe, TaskSchedule, make_optimizer
+from .strategy import Strategy
+
+_MARK = "from_recipe"
+"""In the parameter groups of an optimiser that we made, where it survives copying and saving."""
+_FUSABLE = (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD)
+
+
+@dataclass
+class Acceleration:
+    """Opt-in speed-ups for a GPU. Set them on `benchmark.criterion.acceleration`.
+
+    :param resident: keep the features on the GPU when they fit.
+    :param fused: fused optimiser steps. On the CPU they are always on.
+    :param bf16: run the model under bfloat16 autocast.
+    :param compile: `torch.compile` the head.
+    """
+
+    resident: bool = False
+    fused: bool = False
+    bf16: bool = False
+    compile: bool = False
+
+
+class _Watch:
+    """A hook on our optimiser's step. It warns once if the optimiser is used without the criterion's plugin."""
+
+    def __init__(self, lost: list[str]) -> None:
+        self.lost = lost
+
+    def __call__(self, optimizer: Optimizer, *_: Any) -> None:
+        if self.lost and optimizer.param_groups[0].get(_MARK) != "in use":
+            warnings.warn(
+                f"Training goes on without the scenario's {', '.join(self.lost)}. They come with benchmark.criterion: "
+                "pass it as the strategy's criterion or, beside a loss of your own, as one of its plugins.",
+                stacklevel=3,
+            )
+        self.lost = []
+
+
+class Criterion(SupervisedPlugin):
+    """Calls the scenario's loss. It is a plugin too, and Avalanche adds such a criterion to the strategy by itself.
+
+    As a plugin it loads whole batches at once, and applies the recipe to an optimiser from `make_optimizer`.
+    An optimiser of the user's own is left alone.
+    """
+
+    def __init__(self, loss: Callable[[Any, Any], Tensor], recipe: Recipe, samples: Samples, drop_last: bool) -> None:
+        super().__init__()
+        self.loss = loss
+        self.recipe = recipe
+        self.samples = samples
+        self.drop_last = drop_last
+        self.acceleration = Acceleration()
+        self._ours = False
+        self._scheduling = False
+        self._schedule: TaskSchedule | None = None
+
+    def __call__(self, output: Any, y: Any) -> Tensor:
+        return self.loss(output, y)
+
+    def make_optimizer(self, parameters: Iterable[Any], lr: float) -> Optimizer:
+        optimizer = make_optimizer(self.recipe, parameters, lr)
+        for group in optimizer.param_groups:
+            group[_MARK] = "new"
+        rules = {
+            "learning-rate schedule": self.recipe.schedule,
+            "gradient clipping": self.recipe.clip,
+            "optimiser restart for each task": self.recipe.restart,
+            "dropping of a short last batch": self.drop_last,
+        }
+        optimizer.register_step_pre_hook(_Watch([name for name, rule in rules.items() if rule]))
+        return optimizer
+
+    def before_training(self, strategy: Strategy, **kwargs: Any) -> None:
+        self._accelerate(strategy)
+
+    def before_eval(self, strategy: Strategy, **kwargs: Any) -> None:
+        self._accelerate(strategy)
+
+    def before_training_exp(self, strategy: Strategy, **kwargs: Any) -> None:
+        self._end_schedule()  # The last task may have ended in an exception.
+        optimizer = strategy.optimizer
+        self._ours = _MARK in optimizer.param_groups[0]
+        self._scheduling = self._ours and self.recipe.schedule is not None
+        if self._ours:
+            optimizer.param_groups[0][_MARK] = "in use"
+            if self.recipe.restart:
+                optimizer.state.clear()
+            self._fuse(optimizer, strategy.device)
+        if self._scheduling and any(isinstance(plugin, LRSchedulerPlugin) for plugin in strategy.plugins):
+            self._give_way("Your LRSchedulerPlugin")
+        if self.drop_last:
+            drop_short_batch(strategy.dataloader)
+        self.before_eval_exp(strategy)
+
+    def before_eval_exp(self, strategy: Strategy, **kwargs: Any) -> None:
+        load_whole_batches(strategy.dataloader, self.samples)
+
+    def before_update(self, strategy: Strategy, **kwargs: Any) -> None:
+        if self._ours and self.recipe.clip is not None:
+            parameters = [parameter for group in strategy.optimizer.param_groups for parameter in group["params"]]
+            torch.nn.utils.clip_grad_norm_(parameters, float(self.recipe.clip), foreach=True)
+        if self._scheduling:
+            self._follow_schedule(strategy)
+
+    def after_training_exp(self, strategy: Strategy, **kwargs: Any) -> None:
+        self._end_schedule()
+
+    def _accelerate(self, strategy: Strategy) -> None:
+        model = strategy.model
+        if isinstance(model, AdaptedModel):
+            model.bf16 = self.acceleration.bf16
+            if self.acceleration.compile and model.head._compiled_call_impl is None:
+                model.head.compile(dynamic=True)
+        if self.acceleration.resident and strategy.device.type == "cuda" and self.samples.device.type == "cpu":
+            self.samples.move(strategy.device)
+
+    def _fuse(self, optimizer: Optimizer, device: torch.device) -> None:
+        if type(optimizer) not in _FUSABLE or {"fused", "foreach"} & set(chosen_arguments(self.recipe.optimizer)):
+            return
+        fused = device.type == "cpu" or self.acceleration.fused
+        for group in optimizer.param_groups:
+            group["fused"] = True if fused else None
+        if fused:  # A restored step count is on the CPU, and a fused step wants it beside the parameter.
+            for parameter, state in optimizer.state.items():
+                if "step" in state:
+                    state["step"] = state["step"].to(parameter.device)
+
+    def _follow_schedule(self, strategy: Strategy) -> None:
+        if self._schedule is None:  # Only at the first step is the loader sure to be the one that will be used.
+            self._schedule = TaskSchedule(
+                self.recipe, strategy.optimizer, strategy.train_epochs, len(strategy.dataloader)
+            )
+        if self._schedule.rates() != self._schedule.rates_set:
+            self._give_way("Another plugin")
+        else:
+            self._schedule.advance(strategy.clock.train_exp_epochs, strategy.clock.train_exp_iterations)
+
+    def _give_way(self, to: str) -> None:
+        self._scheduling = False
+        warnings.warn(
+            f"{to} sets the learning rate, so the scenario's own schedule is off. "
+            "To say that you mean it, make the benchmark with recipe=Recipe(schedule=None).",
+            stacklevel=2,
+        )
+
+    def _end_schedule(self) -> None:
+        if self._schedule is not None:
+            self._schedule.close()
+            self._schedule = None

@@ -1,0 +1,58 @@
+"""Questions to an Avalanche strategy that its public names do not answer."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+from avalanche.evaluation import PluginMetric
+from avalanche.training import JointTraining
+from avalanche.training.plugins import EvaluationPlugin
+from avalanche.training.templates import SupervisedTemplate
+from avalanche.training.templates.base_sgd import PeriodicEval
+from torch import Tensor
+
+from .loading import read_in_order
+
+Strategy: TypeAlias = SupervisedTemplate
+
+
+def experiences_in_training(strategy: Strategy) -> list[Any]:
+    """Joint training takes the whole stream at once, but calls only its first experience the current one."""
+    return list(strategy._experiences) if isinstance(strategy, JointTraining) else [strategy.experience]
+
+
+def whole_stream(strategy: Strategy) -> Sequence[Any]:
+    """The current experience's stream, also when training goes on from a slice of it."""
+    stream = strategy.experience.origin_stream
+    return stream if getattr(stream, "slice_ids", None) is None else stream._make_slice(None)
+
+
+def loss_of(strategy: Strategy, output: Any, y: Any) -> Tensor:
+    """The strategy's criterion on a batch other than its current one."""
+    return strategy._criterion(output, y)
+
+
+def added_plugins(strategy: Strategy) -> list[Any]:
+    """Its plugins, without the three that Avalanche gives every strategy."""
+    stock = (strategy.evaluator, strategy.clock)
+    return [plugin for plugin in strategy.plugins if plugin not in stock and not isinstance(plugin, PeriodicEval)]
+
+
+def keep_optimizer_state(strategy: Strategy) -> None:
+    """Avalanche clears the optimiser's state before the first task that it sees, which would undo a restore."""
+    strategy.optimized_param_id = {}
+
+
+def batches(strategy: Strategy, dataset: Any, num_workers: int = 0) -> Iterator[tuple[Any, Any]]:
+    """One pass over a data set in order, as batches (x, y) of the training size on the strategy's device."""
+    for x, y, *_ in read_in_order(dataset, strategy.train_mb_size, num_workers):
+        yield x.to(strategy.device), y.to(strategy.device)
+
+
+class SparingEvaluationPlugin(EvaluationPlugin):
+    """Skips the callbacks that nothing listens to: Avalanche copies the experience for each, ten times a step."""
+
+    def _update_metrics_and_loggers(self, strategy: Strategy, callback: str) -> None:
+        idle = getattr(PluginMetric, callback, None)
+        heard = any(getattr(type(metric), callback, idle) is not idle for metric in self.metrics)
+        if heard or self._metric_values or any(hasattr(logger, callback) for logger in self.loggers):
+            super()._update_metrics_and_loggers(strategy, callback)

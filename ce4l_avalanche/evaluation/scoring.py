@@ -1,0 +1,85 @@
+"""What a scenario tells the evaluation plugins."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+import numpy as np
+
+from ..errors import InputError, require_choice
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from torch import Tensor
+
+Outcome = tuple[Any, Any]
+"""One sample's prediction and target."""
+Scores = dict[str, float]
+EXCLUDED = "excluded_"
+"""Begins the name of a stream of tasks that are never trained on."""
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A score, and which way it is better. Forgetting, transfer and the ranking in reports follow from that.
+
+    :param name: in results, TensorBoard and reports.
+    :param function: (predictions, targets) -> a number, from two lists with an entry for each sample. It may
+        instead give a dict of several scores by name. Metrics that share it then cost one call.
+    :param better: "higher" or "lower".
+    """
+
+    name: str
+    function: Callable[[list[Any], list[Any]], float | Mapping[str, float]]
+    _: KW_ONLY
+    better: Literal["higher", "lower"]
+
+    def __post_init__(self) -> None:
+        require_choice(f"{self.name}: better", self.better, ("higher", "lower"))
+
+    @property
+    def lower_is_better(self) -> bool:
+        """`better` as a truth value."""
+        return self.better == "lower"
+
+
+def score(metrics: Sequence[Metric], outcomes: Sequence[Outcome]) -> Scores | None:
+    """Every metric on some samples. None if there are no samples."""
+    if not outcomes:
+        return None
+    predictions = [prediction for prediction, _ in outcomes]
+    targets = [target for _, target in outcomes]
+    values = {function: function(predictions, targets) for function in dict.fromkeys(m.function for m in metrics)}
+    return {metric.name: _number(metric, values[metric.function]) for metric in metrics}
+
+
+def _number(metric: Metric, value: Any) -> float:
+    try:
+        number = float(value[metric.name] if isinstance(value, Mapping) else value)
+    except (KeyError, TypeError, ValueError):
+        raise InputError(f"The metric {metric.name} gives {value!r}. It must give one number.") from None
+    if not math.isfinite(number):
+        raise FloatingPointError(f"The metric {metric.name} is {number}, so the run has no score.")
+    return number
+
+
+def to_numpy(tensor: "Tensor") -> np.ndarray:
+    return tensor.detach().cpu().numpy()
+
+
+class Scored(Protocol):
+    """A benchmark, as the evaluation sees it. `benchmarks.Benchmark` describes each member."""
+
+    metrics: Sequence[Metric]
+    seed: int
+    views: list[str]
+    tasks: list[str]
+    simulated: bool
+    stream_tasks: dict[str, list[str]]
+
+    def outcomes(self, output: Any, y: Any, rng: np.random.Generator) -> list[Outcome]: ...
+
+    def picture(self, outcomes: Mapping[str, Sequence[Outcome]]) -> "Figure | None": ...
+
+    def label_only(self, stream: str) -> tuple[list[Scores | None], Scores | None]: ...

@@ -1,0 +1,71 @@
+"""What run.json and results.json say of a run, apart from its scores."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..benchmarks import Benchmark
+from .folder import FORMAT
+from .settings import Settings
+
+
+class Choices(NamedTuple):
+    """What is known of a run only once its data has been read."""
+
+    views: str
+    epochs: int
+    batch_size: int
+    fingerprint: str
+
+    @classmethod
+    def of(cls, benchmark: Benchmark) -> "Choices":
+        return cls("+".join(benchmark.views), benchmark.epochs, benchmark.batch_size, benchmark.fingerprint)
+
+
+def identify(settings: Settings, choices: Choices) -> dict[str, Any]:
+    """All that decides the result, with the scenario's choices filled in, so that two ways to ask compare equal."""
+    filled_in = {
+        "Run.views": choices.views,
+        "Run.epochs": settings.run.epochs or choices.epochs,
+        "Run.batch_size": settings.run.batch_size or choices.batch_size,
+    }
+    return {
+        "settings": settings.flat() | filled_in,
+        "users_parts": settings.users_parts(),
+        "data": {"fingerprint": choices.fingerprint},
+    }
+
+
+def _changed(flat: dict[str, Any], settings: Settings, benchmark: Benchmark) -> dict[str, Any]:
+    """The settings that are not the defaults, but for those that already show in the run's names."""
+    usual = settings.defaults() | {"Run.epochs": benchmark.epochs, "Run.batch_size": benchmark.batch_size}
+    scenario = flat["Run.scenario"].removeprefix("@")
+    naming = {f"{scenario}.{name}" for variant in benchmark.variants.values() for name in variant}
+    naming |= {name for name in flat if name.startswith("Run.") and name not in usual}
+    return {name: value for name, value in flat.items() if name not in naming and usual.get(name, ...) != value}
+
+
+def describe(settings: Settings, benchmark: Benchmark) -> dict[str, Any]:
+    run = settings.run
+    choices = Choices.of(benchmark)
+    identity = identify(settings, choices)
+    return {
+        "format": FORMAT,
+        "scenario": benchmark.name,
+        "method": run.method,
+        "views": choices.views,
+        "seed": run.seed,
+        "simulated": benchmark.simulated,
+        "tasks": benchmark.tasks,
+        "data": {
+            "name": Path(run.data).name if run.data else "demo",
+            "layout": benchmark.layout.name,
+            "fingerprint": benchmark.fingerprint,
+            "official": benchmark.official,
+            "samples": {name: [len(rows) for rows in by_task.values()] for name, by_task in benchmark.rows.items()},
+            "notes": benchmark.notes,
+        },
+        "settings": identity["settings"],
+        "changed": _changed(identity["settings"], settings, benchmark),
+        "shared_parts": settings.shared_parts(),
+        "users_parts": identity["users_parts"],
+    }

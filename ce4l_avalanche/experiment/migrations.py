@@ -1,0 +1,42 @@
+"""Filling in what a stored run lacks, with the values that give it the behaviour of the release that wrote it.
+
+Stored files are never rewritten for this: it happens as they are read.
+"""
+
+from typing import Any
+
+Stored = dict[str, Any]
+
+_ADDED_SETTINGS: dict[str, dict[str, Any]] = {
+    "Recipe": {"optimizer": "auto", "schedule": "auto", "clip": "auto", "restart": "auto", "every": "auto"},
+    "ContinualSegmentation": {"head": None},
+    "ContinualRecognition": {"head": None},
+    "ContinualAnticipation": {"head": None},
+    "ContinualPlanning": {"head": None},
+}
+"""By part: the settings that some release did not have. These values stay, whatever the defaults become."""
+
+
+def _scenario(run: Stored) -> str:
+    return run["settings"]["Run.scenario"].removeprefix("@")
+
+
+def upgrade_run(run: Stored) -> Stored:
+    """For run.json and results.json."""
+    run.setdefault("shared_parts", ["Run", _scenario(run), "Recipe", "Acceleration"])
+    run.setdefault("users_parts", {})
+    for owner in run["shared_parts"]:
+        for name, value in _ADDED_SETTINGS.get(owner, {}).items():
+            run["settings"].setdefault(f"{owner}.{name}", value)
+    if "scores" in run:
+        run.setdefault("lower_is_better", ["aued", "ed@8"])
+    if "recipe" in run and "scenario" not in run["recipe"]:
+        run["recipe"] |= {"scenario": _scenario(run), "bindings": []}
+        del run["recipe"]["model"]["kind"]  # The scenario knows its model's class.
+    return run
+
+
+def upgrade_checkpoint(state: Stored) -> Stored:
+    """The criterion has no state, so whether it is among the plugins makes no difference."""
+    state["plugins"] = [[name, saved] for name, saved in state["plugins"] if (name, saved) != ("Criterion", {})]
+    return state

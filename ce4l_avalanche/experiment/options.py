@@ -1,0 +1,54 @@
+"""The `Run.*` bindings."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from avalanche.training import Naive
+
+Part = Callable[..., Any]
+
+
+@dataclass
+class Run:
+    """docs/configuration.md describes each. Where a value is None, the scenario or the data chooses."""
+
+    scenario: Part | None = None
+    method: str | None = None
+    strategy: Part = Naive
+    plugins: Sequence[Part] = ()
+    data: str | None = None
+    features: str | None = None
+    layout: Part | None = None
+    split: str | int | None = None
+    views: str | None = None
+    tasks: Sequence[str | int] | None = None
+    seed: int = 0
+    epochs: int | None = None
+    batch_size: int | None = None
+    eval_batch_size: int | None = None
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    workers: int = 0
+    checkpoint_minutes: float = 5.0
+    import_paths: Sequence[str] = ()
+
+
+PART_FIELDS = ("scenario", "strategy", "plugins", "layout")
+"""The run makes these itself, so `@Thing` and `@Thing()` mean the same there."""
+
+INCIDENTAL = {
+    "Run.data",
+    "Run.features",
+    "Run.layout",
+    "Run.eval_batch_size",
+    "Run.device",
+    "Run.workers",
+    "Run.checkpoint_minutes",
+    "Run.import_paths",
+    "Acceleration.resident",
+    "ContinualAssociation.checkpoint",
+}
+"""These may change between the start of a run and its resumption; data is compared by its contents instead.
+
+Every other setting of a part that the run uses decides its result.
+"""

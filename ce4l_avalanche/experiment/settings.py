@@ -1,0 +1,156 @@
+"""The complete settings of one run: what it is made of, what decides its result, and a file that repeats it."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from types import ModuleType
+from typing import Any
+
+from ..benchmarks import Benchmark
+from ..engine import Acceleration, Recipe
+from ..errors import InputError
+from ..parts import constructors, name_of
+from .catalogue import OURS, in_catalogue, written_name
+from .gin_checks import bindable
+from .gin_files import Binding
+from .gin_state import registration
+from .gin_text import as_json, is_literal, literal
+from .gin_values import Bindings, Key, Reference, references_in
+from .modules import own_folder
+from .options import INCIDENTAL, Run
+
+
+def is_helper(target: Any) -> bool:
+    """Whether the user decorated it. Their own code may then call it, so its bindings always count."""
+    return registration(target) is not None and not in_catalogue(target)
+
+
+def _defaults(target: Any, skip: int = 0) -> dict[str, Any]:
+    """Those that can be passed with no effect, of all but the first `skip` parameters.
+
+    That rules out a base class's, which the subclass may set, and any that gin may fill in from a decorated base.
+    """
+    if any(registration(base) for base in getattr(target, "__mro__", ())[1:]):
+        return {}
+    own, _ = constructors(target)[0]
+    known = bindable(target)
+    return {name: p.default for name, p in list(own.items())[skip:] if name in known and is_literal(p.default)}
+
+
+class Settings:
+    """What `load_settings` gives.
+
+    :param run: whose parts are references into `bindings`.
+    :param modules: all that the user imported.
+    """
+
+    def __init__(self, run: Run, bindings: Bindings, modules: Sequence[ModuleType]) -> None:
+        assert isinstance(run.scenario, Reference)
+        self.run = run
+        self.scenario = run.scenario
+        self.bindings = bindings
+        self.modules = modules
+        self.unused: list[Binding] = []
+        """Bindings from the command line for something that this run does not use."""
+        self.notes: list[str] = []
+
+        shared = [run.scenario, run.layout, Reference(Recipe, (), bindings), Reference(Acceleration, (), bindings)]
+        self._shared = list(bindings.reached_from(shared))
+        self.helper_keys: list[Key] = []
+        """Those of all that the user decorated and bound, and of whatever it refers to."""
+        for scope, target in bindings.table:
+            if is_helper(target):
+                scopes = tuple(scope.split("/")) if scope else ()
+                self.helper_keys += bindings.reached_from(Reference(target, scopes, bindings))
+        of_method = bindings.reached_from([run.strategy, run.plugins])
+        self._keys = list(dict.fromkeys([("", Run), *self._shared, *of_method, *self.helper_keys]))
+        self._defaults = self._find_defaults()
+
+        short_names = Counter(name_of(target) for target in {target for _, target in self._keys} | set(OURS.values()))
+        self._clashing = {name for name, count in short_names.items() if count > 1}
+
+    def _find_defaults(self) -> dict[Any, dict[str, Any]]:
+        parts = references_in([self.scenario, self.run.strategy, self.run.plugins])
+        defaults = {target: _defaults(target) for target in (*(part.func for part in parts), Recipe, Acceleration)}
+        head = self.scenario.keywords.get("head")
+        if isinstance(head, Reference):
+            own, _ = constructors(head.func)[0]
+            if fixed := [name for name in list(own)[:2] if name in head.within(self.scenario.scopes).keywords]:
+                raise InputError(f"{name_of(head)}.{fixed[0]} follows from the data. Remove its binding.")
+            defaults[head.func] = _defaults(head.func, skip=2)
+        return defaults
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Settings) and self.gin() == other.gin()
+
+    def uses(self, key: Key) -> bool:
+        return key in self._keys
+
+    def _values(self, key: Key) -> dict[str, Any]:
+        scope, target = key
+        if target is Run:
+            folders = dict.fromkeys(filter(None, map(own_folder, self.modules)))
+            return vars(self.run) | {"import_paths": list(folders)}
+        defaults = {} if scope else self._defaults.get(target, {})
+        return defaults | self.bindings.table.get(key, {})
+
+    @property
+    def arguments(self) -> dict[Any, dict[str, Any]]:
+        """For each part in use, its values outside any scope."""
+        return {target: self._values((scope, target)) for scope, target in self._keys if not scope}
+
+    def _label(self, target: Any) -> str:
+        """A part's name in results: the short one, unless another part has it too."""
+        short = name_of(target)
+        return written_name(target) if short in self._clashing else short
+
+    def _owner(self, key: Key) -> str:
+        scope, target = key
+        return f"{scope}/{self._label(target)}" if scope else self._label(target)
+
+    def _flatten(self, by_key: Mapping[Key, Mapping[str, Any]]) -> dict[str, Any]:
+        every = {f"{self._owner(key)}.{name}": v for key, values in by_key.items() for name, v in values.items()}
+        return {name: as_json(value, self._label) for name, value in every.items() if name not in INCIDENTAL}
+
+    def flat(self) -> dict[str, Any]:
+        """What decides the result, as JSON values."""
+        return self._flatten({key: self._values(key) for key in self._keys})
+
+    def defaults(self) -> dict[str, Any]:
+        """In the form of `flat`, for the parts whose defaults are known."""
+        return self._flatten({("", target): values for target, values in self._defaults.items()})
+
+    def shared_parts(self) -> list[str]:
+        """The owners in `flat` that are not the method's. Runs share a table only if these agree."""
+        return ["Run", *dict.fromkeys(self._owner(key) for key in self._shared)]
+
+    def users_parts(self) -> dict[str, str]:
+        """The full name behind each name in `flat` that is the user's."""
+        return {self._label(target): written_name(target) for _, target in self._keys if not in_catalogue(target)}
+
+    def gin(self) -> str:
+        """A file that repeats the run."""
+        modules = [module.__name__ for module in self.modules]
+        modules += [target.__module__ for _, target in self._keys if not in_catalogue(target) and target.__module__]
+        blocks = ["\n".join(f"import {module}" for module in dict.fromkeys(modules))]
+        for scope, target in self._keys:
+            owner = f"{scope}/{written_name(target)}" if scope else written_name(target)
+            values = self._values((scope, target))
+            blocks.append("\n".join(f"{owner}.{name} = {literal(value)}" for name, value in values.items()))
+        return "\n\n".join(filter(None, blocks)) + "\n"
+
+    def make_benchmark(self) -> Benchmark:
+        run = self.run
+        options = {name: getattr(run, name) for name in ("features", "views", "seed", "tasks", "split")}
+        if run.layout is not None:
+            options["layout"] = run.layout
+        if self.bindings.of(Recipe, ()):
+            options["recipe"] = Reference(Recipe, (), self.bindings)()
+        if self.scenario.scopes:  # A head is made only later, but still inside the scenario's scope.
+            references = {name: v for name, v in self.scenario.keywords.items() if isinstance(v, Reference)}
+            options |= {name: reference.within(self.scenario.scopes) for name, reference in references.items()}
+        benchmark = self.scenario(run.data, **options)
+        benchmark.criterion.acceleration = Reference(Acceleration, (), self.bindings)()
+        return benchmark
+
+    def make_plugins(self) -> list[Any]:
+        return [plugin() for plugin in self.run.plugins]

@@ -1,0 +1,71 @@
+"""The models that give one answer for a clip of five rows."""
+
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ..errors import InputError
+from .base import AdaptedModel, Features, log_probabilities
+from .heads import RelationNetwork
+from .heads.contract import Head, build_head, require_shape, try_head
+from .heads.relation import FRAMES
+
+
+class ClipRegressor(AdaptedModel):
+    """[B, 5, width] -> numbers [B, outputs].
+
+    :param width: the features' channels.
+    :param outputs: how many numbers. The targets have the same shape, [B, outputs].
+    :param head: makes a module from [B, L, width] to [B, outputs].
+    :param sizes: arguments for `RelationNetwork`, if that is the head.
+    """
+
+    def __init__(self, width: int, outputs: int, head: Head = RelationNetwork, **sizes: int) -> None:
+        super().__init__(nn.Identity(), build_head(head, width, outputs, RelationNetwork, sizes), width)
+        self.outputs = outputs
+        for clips in (2, 1):
+            try_head(self.head, self._apply_head, (clips, FRAMES, width))
+
+    def _apply_head(self, clips: Tensor) -> Tensor:
+        output = self.head(clips)
+        require_shape(self.head, clips, output, [(len(clips), self.outputs)])
+        return output
+
+    def decode(self, features: Features, x: Any) -> Tensor:
+        return self._apply_head(features.values)
+
+    def least_squares(self, design: Features, x: Any, y: Tensor) -> tuple[Tensor, Tensor]:
+        if y[0].numel() != self.outputs:
+            raise InputError(f"The targets have shape {list(y.shape)}. They must be [{len(y)}, {self.outputs}].")
+        return design.values[:, 0], y.reshape(len(y), self.outputs).to(design.values)
+
+    def from_scores(self, scores: Features, x: Any) -> Tensor:
+        return scores.values[:, 0]
+
+
+class ClipClassifier(ClipRegressor):
+    """[B, 5, width] -> logits [B, classes], or [B, steps, classes] for a plan.
+
+    :param width: the features' channels.
+    :param classes: how many there are. A target is a class index, or multi-hot.
+    :param steps: the length of a plan. The head then has steps x classes outputs.
+    :param head: makes a module from [B, L, width] to [B, outputs].
+    :param sizes: arguments for `RelationNetwork`, if that is the head.
+    """
+
+    def __init__(
+        self, width: int, classes: int, steps: int | None = None, head: Head = RelationNetwork, **sizes: int
+    ) -> None:
+        super().__init__(width, classes * (steps or 1), head, **sizes)
+        self.shape = (classes,) if steps is None else (steps, classes)
+
+    def decode(self, features: Features, x: Any) -> Tensor:
+        return super().decode(features, x).unflatten(1, self.shape)
+
+    def least_squares(self, design: Features, x: Any, y: Tensor) -> tuple[Tensor, Tensor]:
+        targets = y if y.is_floating_point() else F.one_hot(y, self.shape[-1])
+        return super().least_squares(design, x, targets)
+
+    def from_scores(self, scores: Features, x: Any) -> Tensor:
+        return log_probabilities(scores.values[:, 0]).unflatten(1, self.shape)

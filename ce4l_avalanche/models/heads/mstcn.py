@@ -1,0 +1,104 @@
+"""MS-TCN (Farha and Gall, CVPR 2019)."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ...errors import require_range
+from ..dropout import half_mask
+
+
+class _TimeMajorLayer(torch.autograd.Function):
+    """One residual layer on [T, C] as four matrix products, with no padded or transposed copy of the sequence."""
+
+    @staticmethod
+    def forward(ctx: Any, h: Tensor, dilated: Tensor, b1: Tensor, mix: Tensor, b2: Tensor, d: int, mask: Any) -> Tensor:
+        taps = dilated.permute(2, 1, 0).contiguous()
+        z = torch.addmm(b1, h, taps[1])
+        if d < len(h):
+            z[d:].addmm_(h[:-d], taps[0])
+            z[:-d].addmm_(h[d:], taps[2])
+        out = torch.addmm(b2, z.relu_(), mix[:, :, 0].T)
+        ctx.save_for_backward(h, z, taps, mix, mask)
+        ctx.d = d
+        return out.add_(h) if mask is None else torch.addcmul(h, out, mask, out=out)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        (h, z, taps, mix, mask), d = ctx.saved_tensors, ctx.d
+        grad_out = grad if mask is None else grad * mask
+        grad_z = torch.ops.aten.threshold_backward(grad_out @ mix[:, :, 0], z, 0)
+        grad_h = torch.addmm(grad, grad_z, taps[1].T)
+        if d < len(h):
+            grad_h[:-d].addmm_(grad_z[d:], taps[0].T)
+            grad_h[d:].addmm_(grad_z[:-d], taps[2].T)
+        if not any(ctx.needs_input_grad[1:5]):
+            return grad_h, *[None] * 6
+        grad_dilated = torch.stack([grad_z[d:].T @ h[:-d], grad_z.T @ h, grad_z[:-d].T @ h[d:]], -1)
+        return grad_h, grad_dilated, grad_z.sum(0), (grad_out.T @ z)[:, :, None], grad_out.sum(0), None, None
+
+
+class ResidualLayer(nn.Module):
+    def __init__(self, channels: int, dilation: int) -> None:
+        super().__init__()
+        self.dilated = nn.Conv1d(channels, channels, 3, padding=dilation, dilation=dilation)
+        self.mix = nn.Conv1d(channels, channels, 1)
+
+    def forward(self, h: Tensor) -> Tensor:
+        """[C, T]"""
+        return h + F.dropout(self.mix(F.relu(self.dilated(h))), 0.5, self.training)
+
+    def time_major(self, h: Tensor) -> Tensor:
+        """The same on [T, C]."""
+        weights = self.dilated.weight, self.dilated.bias, self.mix.weight, self.mix.bias
+        return _TimeMajorLayer.apply(h, *weights, self.dilated.dilation[0], half_mask(h) if self.training else None)
+
+
+class Stage(nn.Module):
+    def __init__(self, width: int, channels: int, classes: int, layers: int) -> None:
+        super().__init__()
+        self.first = nn.Linear(width, channels)
+        self.layers = nn.ModuleList(ResidualLayer(channels, 2**i) for i in range(layers))
+        self.last = nn.Linear(channels, classes)
+
+    def forward(self, x: Tensor) -> Tensor:
+        h = self.first(x)
+        if h.is_cpu and not torch.is_autocast_enabled("cpu") and not torch.compiler.is_compiling():
+            for layer in self.layers:
+                h = layer.time_major(h)  # type: ignore[operator]
+            return self.last(h)
+        h = h.T
+        for layer in self.layers:
+            h = layer(h)
+        return self.last(h.T)
+
+
+class MSTCN(nn.Module):
+    """The paper's head for segmentation: [B, T, width] -> logits [B, stages, T, outputs].
+
+    :param width: the features' channels.
+    :param outputs: the number of classes.
+    :param stages: each stage after the first refines the softmax of the one before.
+    :param layers: residual layers in a stage, with dilations 1, 2, 4 and so on.
+    :param channels: the channels inside a stage.
+    """
+
+    def __init__(self, width: int, outputs: int, stages: int = 4, layers: int = 10, channels: int = 64) -> None:
+        require_range(1, stages=stages, layers=layers, channels=channels)
+        super().__init__()
+        inputs = [width] + [outputs] * (stages - 1)
+        self.stages = nn.ModuleList(Stage(size, channels, outputs, layers) for size in inputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """[B, T, width] -> [B, stages, T, outputs]"""
+        if len(x) == 1:  # The usual case, which needs no copy in either direction.
+            return self._one_video(x.squeeze(0))[None]
+        return torch.stack([self._one_video(video) for video in x])
+
+    def _one_video(self, x: Tensor) -> Tensor:
+        logits: list[Tensor] = []
+        for stage in self.stages:
+            logits.append(stage(logits[-1].softmax(-1) if logits else x))
+        return torch.stack(logits)

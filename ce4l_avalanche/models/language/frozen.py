@@ -1,0 +1,86 @@
+"""A frozen causal language model of the Llama family, and its tokenizer."""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...errors import InputError
+
+TINY = "tiny"
+"""Two random layers over bytes. It needs no download, and knows no language."""
+
+
+class FrozenLanguageModel:
+    """Not a module: its weights stay out of optimisers, checkpoints and the copies that teachers make."""
+
+    def __init__(self, name: str) -> None:
+        try:
+            import transformers
+        except ImportError:
+            raise InputError('Video-language runs need transformers. Install it with: pip install ".[afd]"') from None
+        self.name = name
+        self.model: Any
+        self.tokenizer: Any
+        loader: Any = transformers.AutoModelForCausalLM
+        if name == TINY:
+            sizes: dict[str, Any] = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2}
+            sizes |= {"vocab_size": 384, "num_attention_heads": 2, "initializer_range": 0.1}
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(0)
+                self.model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes))
+            self.tokenizer = transformers.ByT5Tokenizer()
+        else:
+            try:
+                with torch.random.fork_rng(devices=[]):
+                    self.model, report = loader.from_pretrained(
+                        name,
+                        dtype=torch.float32,
+                        use_safetensors=True,
+                        trust_remote_code=False,
+                        output_loading_info=True,
+                    )
+                self.tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+            except (OSError, ValueError) as error:
+                cause = str(error).strip().splitlines()[0][:200]
+                raise InputError(
+                    f"Cannot load the language model {name!r} ({cause}). Give a hub name or a folder."
+                ) from None
+            if report["missing_keys"]:
+                raise InputError(f"{name}: lacks weights, such as {min(report['missing_keys'])}. Download it again.")
+        self.model.eval().requires_grad_(False)
+        self.layers = list(getattr(self.model.base_model, "layers", ()))
+        if not self.layers or not hasattr(getattr(self.layers[0], "self_attn", None), "q_proj"):
+            raise InputError(f"{name}: is not of the Llama family. Choose a Llama, Mistral, Qwen or SmolLM model.")
+        self.width: int = self.model.config.hidden_size
+
+    def __deepcopy__(self, memo: object) -> "FrozenLanguageModel":
+        return self
+
+    def _tokens(self, text: str) -> list[int]:
+        return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
+
+    def prompt(self, text: str) -> list[int]:
+        start = [self.tokenizer.bos_token_id] if getattr(self.tokenizer, "add_bos_token", False) else []
+        return start + self._tokens(f"{text}\nAnswer:")
+
+    def answer(self, text: str) -> list[int]:
+        return [*self._tokens(f" {text}"), self.tokenizer.eos_token_id]
+
+    def text(self, tokens: list[int]) -> str:
+        end = tokens.index(self.tokenizer.eos_token_id) if self.tokenizer.eos_token_id in tokens else len(tokens)
+        return self.tokenizer.decode(tokens[:end], skip_special_tokens=True).strip()
+
+    def pooled(self, prompts: Tensor) -> Tensor:
+        """u: the mean input embedding of each prompt [B, P], where negative ids are padding."""
+        if self.model.device != prompts.device:
+            self.model.to(prompts.device)
+        real = (prompts >= 0)[..., None]
+        total = (self.model.get_input_embeddings()(prompts.clamp(min=0)) * real).sum(1)
+        return torch.nn.functional.layer_norm(total, total.shape[-1:])
+
+
+@functools.lru_cache(maxsize=1)
+def language_model(name: str) -> FrozenLanguageModel:
+    return FrozenLanguageModel(name)

@@ -1,0 +1,158 @@
+"""Residual adapters, and the two slots that choose among them."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ..base import Features, Slot
+from .routers import ROUTERS, Statistics
+
+
+class Adapter(nn.Module):
+    """Eq. 1: x + alpha * Up(GELU(Down(LayerNorm(x)))) at each time step. It starts as the identity."""
+
+    def __init__(self, width: int, bottleneck: int) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(width)
+        self.down, self.up = nn.Linear(width, bottleneck), nn.Linear(bottleneck, width)
+        self.alpha = nn.Parameter(torch.zeros(()))
+        for layer in (self.down, self.up):
+            nn.init.xavier_uniform_(layer.weight)
+            nn.init.zeros_(layer.bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        # The norm's scale and shift, and alpha, are folded into the small matrices. That spares every pass over
+        # [L, C] but one, and the input gradient of Down.
+        down = self.down.weight * self.norm.weight, self.down(self.norm.bias)
+        hidden = F.gelu(F.linear(F.layer_norm(x, x.shape[-1:]), *down))
+        return x + F.linear(hidden, self.alpha * self.up.weight, self.alpha * self.up.bias)
+
+
+def mix(adapters: nn.ModuleList, features: Features, weights: Tensor) -> Features:
+    """Eq. 2, with `weights` [B, adapters]. Each adapter runs only on the samples that chose it."""
+    members = features.members
+    values = features.values[:, None] if members is None else features.values[members]
+    mixed = torch.zeros_like(values)
+    chosen = (weights > 0).cpu()
+    for index in chosen.any(0).nonzero().flatten().tolist():
+        rows = chosen[:, index].nonzero().flatten().to(values.device)
+        part = weights[rows, index, None, None, None] * adapters[index](values.index_select(0, rows))
+        mixed.index_add_(0, rows, part.to(mixed.dtype))
+    if members is not None:
+        members = torch.arange(members.numel(), device=members.device).view_as(members)
+    return replace(features, values=mixed.flatten(0, 1), members=members)
+
+
+class Route(NamedTuple):
+    """How the last batch was routed: both [B, adapters]."""
+
+    distances: Tensor
+    weights: Tensor
+
+
+class Signature(nn.Module):
+    """A router's statistics of one task. Their shapes depend on the data, so loading takes them as they come."""
+
+    def __init__(self, statistics: Statistics | None = None) -> None:
+        super().__init__()
+        for name, value in (statistics or {}).items():
+            self.register_buffer(name, value.float().contiguous())
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        for key in state_dict:
+            if key.startswith(prefix):
+                self.register_buffer(key.removeprefix(prefix), torch.empty_like(state_dict[key]))
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+
+class RoutedAdapters(Slot):
+    """One adapter for each task. Training uses the newest; evaluation routes on the features alone (Eq. 8)."""
+
+    def __init__(self, *, width: int, bottleneck: int, tasks: Sequence[str] = (), fitted: int = 0, **rule: Any) -> None:
+        super().__init__(width=width, bottleneck=bottleneck, tasks=list(tasks), fitted=fitted, **rule)
+        self.adapters = nn.ModuleList(Adapter(width, bottleneck) for _ in tasks)
+        self.signatures = nn.ModuleList(Signature() for _ in range(fitted))
+        self.route: Route | None = None
+        self.true_task: str | None = None
+        """Set for the oracle ablation only."""
+        self.random = np.random.default_rng(0)
+
+    @property
+    def tasks(self) -> list[str]:
+        return self.arguments["tasks"]
+
+    @property
+    def fitted_tasks(self) -> list[str]:
+        """Those that the router knows. A task in training has an adapter, but is not among them yet."""
+        return self.tasks[: len(self.signatures)]
+
+    def add_task(self, name: str) -> None:
+        """The new adapter starts as a copy of the one before."""
+        width, bottleneck = self.arguments["width"], self.arguments["bottleneck"]
+        self.adapters.append(copy.deepcopy(self.adapters[-1]) if self.tasks else Adapter(width, bottleneck))
+        self.tasks.append(name)
+
+    def fit_next(self, vectors: Tensor) -> None:
+        statistics = ROUTERS[self.arguments["router"]].fit(vectors.cpu().double(), self.arguments["size"])
+        self.signatures.append(Signature(statistics).to(vectors.device))
+        self.arguments["fitted"] = len(self.signatures)
+
+    def _distances(self, vectors: Tensor) -> Tensor:
+        rule, count = self.arguments["router"], len(self.signatures)
+        if rule == "random":
+            return torch.from_numpy(self.random.random((len(vectors), count))).to(vectors.device)
+        if self.true_task in self.fitted_tasks:
+            wrong = [0.0 if task == self.true_task else torch.inf for task in self.fitted_tasks]
+            return vectors.new_tensor(wrong).expand(len(vectors), -1)
+        # In double precision, since a residual is a small difference of large sums.
+        tasks = ({name: value.double() for name, value in task.named_buffers()} for task in self.signatures)
+        return torch.stack([ROUTERS[rule].distance(task, vectors.double()).mean(1) for task in tasks], 1)
+
+    def forward(self, features: Features) -> Features:
+        self.route = None
+        if self.training or not self.signatures:
+            return replace(features, values=self.adapters[-1](features.values)) if self.tasks else features
+        distances = self._distances(features.routing_vectors(self.arguments["chunks"]))
+        nearest, chosen = distances.topk(min(self.arguments["top_k"], distances.shape[1]), largest=False)
+        sharpness = self.arguments["gamma"] if self.arguments["weighted"] else 0
+        shares = torch.where(nearest.isinf(), -torch.inf, -sharpness * nearest).softmax(1)
+        self.route = Route(distances, torch.zeros_like(distances).scatter(1, chosen, shares).float())
+        return mix(self.adapters, features, self.route.weights)
+
+
+class AdapterPool(Slot):
+    """L2P+: learned keys pick the `top_k` adapters by cosine, and their outputs are averaged."""
+
+    usage: Tensor
+    recent: Tensor
+
+    def __init__(self, *, width: int, bottleneck: int, size: int, top_k: int) -> None:
+        super().__init__(width=width, bottleneck=bottleneck, size=size, top_k=top_k)
+        self.adapters = nn.ModuleList(Adapter(width, bottleneck) for _ in range(size))
+        self.keys = nn.Parameter(torch.empty(size, width).uniform_(-1, 1))
+        self.register_buffer("usage", torch.ones(size))
+        self.register_buffer("recent", torch.zeros(size))
+        self.route: Route | None = None
+        self.key_loss: Tensor | None = None
+
+    def end_epoch(self) -> None:
+        self.usage += self.recent
+        self.recent.zero_()
+
+    def forward(self, features: Features) -> Features:
+        distances = 1 - (F.normalize(features.routing_vectors(1), dim=-1) @ F.normalize(self.keys, dim=-1).T).mean(1)
+        # In training, much-used adapters look further away, which spreads the tasks over the pool.
+        handicapped = distances * self.usage / self.usage.sum() if self.training else distances
+        chosen = handicapped.topk(min(self.arguments["top_k"], len(self.keys)), largest=False).indices
+        picked = torch.zeros_like(distances).scatter(1, chosen, 1.0).float()
+        if self.training:
+            self.recent += picked.sum(0)
+            self.key_loss = distances.gather(1, chosen).mean()
+        self.route = Route(distances.detach(), picked / chosen.shape[1])
+        return mix(self.adapters, features, self.route.weights)

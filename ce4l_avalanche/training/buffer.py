@@ -1,0 +1,101 @@
+"""The memory of the replay methods."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .state import count_numbers
+
+SAMPLES_MEASURED = 256
+
+
+@dataclass
+class Entry:
+    """A sample in the buffer: its place in its task's data set, and any outputs that are stored with it."""
+
+    index: int
+    outputs: list[Tensor] = field(default_factory=list)
+
+
+@dataclass
+class _Share:
+    task: int
+    dataset: Any
+    entries: list[Entry]
+    """In random order, so that the first ones are a random sample too."""
+
+
+class ReplayBuffer:
+    """A memory that the tasks share equally. It holds indices into their data sets, and no copies.
+
+    `buffer[place]` is an entry, with an `index` and a list `outputs` for any tensors to keep with the sample.
+    Places count through `datasets()` end to end.
+
+    :param capacity: how many samples it holds at most.
+    """
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self._set_shares([])
+
+    def _set_shares(self, shares: list[_Share]) -> None:
+        self._shares = shares
+        self._entries = [entry for share in shares for entry in share.entries]
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __getitem__(self, place: int) -> Entry:
+        return self._entries[place]
+
+    def add(self, experience: Any) -> list[Entry]:
+        """Make room for an experience, and take in a random part of it. Returns the new entries.
+
+        Every task gets the same number of places, and the remainder goes to the earliest.
+        """
+        dataset = experience.dataset
+        shuffled = [Entry(index) for index in torch.randperm(len(dataset)).tolist()]
+        shares = [*self._shares, _Share(experience.current_experience, dataset, shuffled)]
+        size, remainder = divmod(self.capacity, len(shares))
+        for number, share in enumerate(shares):
+            share.entries = share.entries[: size + 1 if number < remainder else size]
+        self._set_shares(shares)
+        return shares[-1].entries
+
+    def sample(self, count: int) -> list[int]:
+        """`count` random places, without replacement unless the buffer is too small for that."""
+        drawn: list[int] = []
+        while len(drawn) < count:
+            drawn += torch.randint(len(self), (count - len(drawn),)).tolist()
+            if len(self) >= count:
+                drawn = list(dict.fromkeys(drawn))
+        return drawn
+
+    def datasets(self) -> list[Any]:
+        """The samples, as one Avalanche data set for each task that has any."""
+        shares = (share for share in self._shares if share.entries)
+        return [share.dataset.subset([entry.index for entry in share.entries]) for share in shares]
+
+    def storage(self) -> int:
+        """The numbers that the outputs and copies of the samples would take, estimated from 256 of each task."""
+        total = count_numbers([entry.outputs for entry in self._entries])
+        for dataset in self.datasets():
+            measured = [dataset[index][:2] for index in range(min(SAMPLES_MEASURED, len(dataset)))]
+            total += round(count_numbers(measured) * len(dataset) / len(measured))
+        return total
+
+    def state_dict(self) -> dict[str, Any]:
+        """The indices and the outputs."""
+        return {
+            "kept": [[share.task, [entry.index for entry in share.entries]] for share in self._shares],
+            "targets": [entry.outputs for entry in self._entries],
+        }
+
+    def load_state_dict(self, state: dict[str, Any], stream: Sequence[Any]) -> None:
+        """Take back what `state_dict` gave. The indices refer to the experiences of the training `stream`."""
+        self._set_shares([_Share(task, stream[task].dataset, [*map(Entry, kept)]) for task, kept in state["kept"]])
+        for entry, outputs in zip(self._entries, state.get("targets", ()), strict=False):
+            entry.outputs = outputs
