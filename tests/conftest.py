@@ -1,4 +1,5 @@
 import os
+import sys
 
 # The tests run in parallel, and results are compared bit for bit across processes.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -9,7 +10,7 @@ import torch
 
 from ce4l_avalanche.cli import main
 
-from helpers import skip_pictures, write_own_data
+from helpers import ROOT, skip_pictures, write_own_data
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -47,6 +48,17 @@ def ce4l(capsys):
         return printed
 
     return call
+
+
+@pytest.fixture(autouse=True)
+def forget_users_modules(tmp_path_factory, monkeypatch):
+    """Each test starts as a new process would, without the examples or any module that another test wrote."""
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    yield
+    folders = (str(ROOT / "examples"), str(ROOT / "tests/stored"), str(tmp_path_factory.getbasetemp()))
+    for name, module in list(sys.modules.items()):
+        if str(getattr(module, "__dict__", {}).get("__file__")).startswith(folders):
+            del sys.modules[name]
 
 
 def pytest_runtest_setup(item):

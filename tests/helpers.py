@@ -170,6 +170,19 @@ def skip_pictures(patch=setattr):
     patch(benchmarks.ContinualSegmentation, "picture", lambda *_: None)
 
 
+def interrupt_at(step, monkeypatch):
+    """Ctrl-C, once, in the given training step from now."""
+    owner, calls = Naive.__mro__[1], itertools.count(1)
+    original = owner.backward
+
+    def backward(strategy):
+        if next(calls) == step:
+            raise KeyboardInterrupt
+        original(strategy)
+
+    monkeypatch.setattr(owner, "backward", backward)
+
+
 def run_until_killed(arguments, moment, count):
     """In a process of its own: die by SIGKILL in the count-th training step, or half-way through that save."""
     from ce4l_avalanche.experiment import checkpoint_file

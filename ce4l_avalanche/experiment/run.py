@@ -134,7 +134,7 @@ def _train(
     label = f"{run.method} (simulated)" if benchmark.simulated else f"{run.method}"
     monitor = _watch(strategy, folder, logger.writer, stages, label)
     with closing(logger.writer), closing(monitor):
-        _seed(run.seed)
+        seed_everything(run.seed)
         checkpoint = RunCheckpointPlugin(folder.checkpoint, run.checkpoint_minutes)
         done = checkpoint.restore(strategy, stream)
         folder.rewind_events(earlier_events, monitor.events)
@@ -154,7 +154,7 @@ def _train(
     write_json(folder.results, results)
 
 
-def _seed(seed: int) -> None:
+def seed_everything(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed)
     torch.manual_seed(seed)
@@ -165,7 +165,7 @@ def execute(settings: Settings, out: str | Path | None = None) -> dict[str, Any]
     with settings.bindings.active():
         choose_device(settings.run.device)
         require_range(0, 2**32 - 1, seed=settings.run.seed)
-        _seed(settings.run.seed)  # The user's parts may draw random numbers as they are made.
+        seed_everything(settings.run.seed)  # The user's parts may draw random numbers as they are made.
         plugins = settings.make_plugins()
         benchmark = settings.make_benchmark()
         strategy = make_strategy(settings, benchmark, plugins)

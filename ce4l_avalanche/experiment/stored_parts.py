@@ -15,27 +15,28 @@ from .gin_values import Bindings, Call, Constant, Reference
 from .settings import Settings
 
 
-def _encode(value: Any) -> Any:
+def encode(value: Any) -> Any:
+    """One argument as JSON."""
     if isinstance(value, np.generic):
-        return _encode(value.item())
+        return encode(value.item())
     if isinstance(value, float) and not math.isfinite(value):
         return {"float": str(value)}
     if isinstance(value, int | float | str | None):
         return value
     if isinstance(value, list):
-        return [_encode(item) for item in value]
+        return [encode(item) for item in value]
     if isinstance(value, tuple):
-        return {"tuple": _encode(list(value))}
+        return {"tuple": encode(list(value))}
     if isinstance(value, dict):
-        return {"dict": [[_encode(key), _encode(item)] for key, item in value.items()]}
+        return {"dict": [[encode(key), encode(item)] for key, item in value.items()]}
     if isinstance(value, Constant):
         return {"constant": value.name}
     if isinstance(value, Call):
-        return {"call": _encode(value.reference)}
+        return {"call": encode(value.reference)}
     if isinstance(value, Reference):
         return {"part": written_name(value.func), "scopes": list(value.scopes)}
     if isinstance(value, partial):
-        return {"partial": _encode([value.func, value.args, value.keywords])}
+        return {"partial": encode([value.func, value.args, value.keywords])}
     if hasattr(value, "__qualname__"):
         return {"part": written_name(as_defined(value)), "scopes": []}
     raise InputError(
@@ -51,11 +52,11 @@ def store_model(arguments: dict[str, Any], settings: Settings) -> dict[str, Any]
     if has_users_code:  # It may call anything that the user decorated.
         keys += settings.helper_keys
     bound = [
-        [scope, written_name(target), _encode(settings.bindings.table[scope, target])]
+        [scope, written_name(target), encode(settings.bindings.table[scope, target])]
         for scope, target in dict.fromkeys(keys)
         if (scope, target) in settings.bindings.table and target is not scenario
     ]
-    model = {name: _encode(value) for name, value in arguments.items()}
+    model = {name: encode(value) for name, value in arguments.items()}
     return {"scenario": written_name(scenario), "model": model, "bindings": bound}
 
 

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 from ..errors import InputError
 from .base import AdaptedModel, Features, log_probabilities
 from .heads import RelationNetwork
-from .heads.contract import Head, build_head, require_shape, try_head
+from .heads.contract import Head, build_head, require_shape, try_head, warn_of_quiet_fault
 from .heads.relation import FRAMES
 
 
@@ -26,6 +26,7 @@ class ClipRegressor(AdaptedModel):
         self.outputs = outputs
         for clips in (2, 1):
             try_head(self.head, self._apply_head, (clips, FRAMES, width))
+        warn_of_quiet_fault(self.head, FRAMES, width)
 
     def _apply_head(self, clips: Tensor) -> Tensor:
         output = self.head(clips)

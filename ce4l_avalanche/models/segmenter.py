@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from .base import AdaptedModel, Features, log_probabilities, moved
 from .heads import MSTCN
-from .heads.contract import Head, build_head, require_shape, try_head
+from .heads.contract import Head, build_head, require_shape, try_head, warn_of_quiet_fault
 
 PADDING_LABEL = -100
 
@@ -42,6 +42,7 @@ class Segmenter(AdaptedModel):
         steps = next(even for even in (64, 66, 68) if {even, even + 1}.isdisjoint({width, classes}))
         for length in (steps, steps + 1):
             try_head(self.head, self._apply_head, (1, length, width))
+        warn_of_quiet_fault(self.head, steps, width)
 
     def _apply_head(self, video: Tensor) -> Tensor:
         """[1, T, width] -> [1, stages, T, classes]"""

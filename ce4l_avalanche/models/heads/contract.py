@@ -1,6 +1,9 @@
 """The contract between a model and its head, and the messages for a head that breaks it."""
 
+import math
+import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -52,16 +55,42 @@ def require_shape(head: nn.Module, x: Tensor, output: Any, allowed: Sequence[Sha
     )
 
 
+_HEAD_ERRORS = (RuntimeError, ValueError, IndexError, TypeError, AssertionError)
+
+
+def probe(*shape: int) -> Tensor:
+    """An input that looks random, but draws no random number."""
+    return torch.arange(math.prod(shape), dtype=torch.float32).square().sin().view(shape)
+
+
 def try_head(head: nn.Module, apply: Callable[[Tensor], Tensor], shape: tuple[int, int, int]) -> None:
     """Run `apply` once on an input of this shape, so that a head that cannot take it fails before training."""
-    x = torch.linspace(-1, 1, shape[0] * shape[1] * shape[2]).view(shape)
     try:
         with evaluating(head):
-            apply(x)
+            apply(probe(*shape))
     except InputError:
         raise
-    except (RuntimeError, ValueError, IndexError, TypeError, AssertionError) as error:
+    except _HEAD_ERRORS as error:
+        cause = str(error).strip().partition("\n")[0]
         raise InputError(
             f"The head {name_of(head)} fails on an input of shape {_written(shape)}, which is [batch, time, width]: "
-            f"{str(error).strip().partition(chr(10))[0]}"
+            f"{cause}"
         ) from error
+
+
+def quiet_fault(head: nn.Module, steps: int, width: int) -> str | None:
+    """A fault that leaves every shape right, and only makes the scores wrong."""
+    x = probe(3, steps, width)
+    other_neighbours = torch.cat([-x[:1], x[1:2], -x[2:]])
+    with evaluating(head), suppress(*_HEAD_ERRORS):  # A head for segmentation need not take several videos.
+        first, again, among_others = (head(batch.clone())[1] for batch in (x, x, other_neighbours))
+        if not torch.allclose(first, again, atol=1e-6):
+            return f"The head {name_of(head)} is random in evaluation mode. Pass self.training to its dropout."
+        if not torch.allclose(first, among_others, atol=1e-6):
+            return f"The head {name_of(head)} mixes the samples of a batch. Does a layer lack batch_first=True?"
+    return None
+
+
+def warn_of_quiet_fault(head: nn.Module, steps: int, width: int) -> None:
+    if fault := quiet_fault(head, steps, width):
+        warnings.warn(fault, stacklevel=3)

@@ -1,0 +1,121 @@
+"""The contract of a scenario."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from avalanche.training import Naive
+
+from ..benchmarks import Benchmark, NewInput
+from ..benchmarks.base import Folder
+from ..data.features.containers import open_features
+from ..evaluation.scoring import Outcome, score
+from ..experiment.stored_parts import encode
+from ..models import AdaptedModel
+from ..parts import chosen_arguments, class_of, name_of
+from .common import checking, require, same_weights, short_strategy
+
+SAMPLES_TRIED = 4
+
+
+def _first_batch(benchmark: Benchmark, stream: str) -> tuple[Any, Any, int]:
+    rows = [row for rows in benchmark.rows[stream].values() for row in rows][:SAMPLES_TRIED]
+    return *benchmark.samples.batch(torch.tensor(rows)), len(rows)
+
+
+def _require_loss(benchmark: Benchmark, model: AdaptedModel) -> None:
+    x, y, _ = _first_batch(benchmark, "train")
+    output = model.train()(x)
+    if torch.is_tensor(output) and torch.is_tensor(y) and y.is_floating_point():
+        require(
+            output.shape != (*y.shape, 1),
+            f"The output is {list(output.shape)} and the targets are {list(y.shape)}, so they would broadcast. "
+            "Give the targets the output's shape.",
+        )
+    loss = benchmark.loss(output, y)
+    require(torch.is_tensor(loss) and loss.ndim == 0, "loss must give one number, as a tensor. Take the mean.")
+    require(loss.isfinite() and loss.requires_grad, "loss must be finite, and have a gradient.")
+
+
+def _require_directions(benchmark: Benchmark, outcomes: list[Outcome], y: Any) -> None:
+    """Where a target could stand in for its prediction, doing so must not make any metric worse."""
+    prediction, target = outcomes[0]
+    if not (torch.is_tensor(y) and np.shape(prediction) == np.shape(target) and np.array_equal(target, y[0])):
+        return
+    untrained = score(benchmark.metrics, outcomes) or {}
+    perfect = score(benchmark.metrics, [(target, target) for _, target in outcomes]) or {}
+    for metric in benchmark.metrics:
+        gain = perfect[metric.name] - untrained[metric.name]
+        require(
+            gain <= 0 if metric.lower_is_better else gain >= 0,
+            f"{metric.name} is {perfect[metric.name]:g} for perfect predictions and {untrained[metric.name]:g} for "
+            f"an untrained model, but it says that {metric.better} is better.",
+        )
+
+
+def _require_scores(benchmark: Benchmark, stream: str) -> None:
+    x, y, count = _first_batch(benchmark, stream)
+    with torch.no_grad():
+        outcomes = benchmark.outcomes(benchmark.make_model().eval()(x), y, np.random.default_rng(0))
+    require(len(outcomes) == count, f"outcomes gives {len(outcomes)} entries for {count} samples. Give one for each.")
+    _require_directions(benchmark, outcomes, y)
+
+    strategy = short_strategy(Naive, benchmark)
+    strategy.train(benchmark.train_stream[0])
+    found = []
+    for size in (1, SAMPLES_TRIED):
+        strategy.eval_mb_size = size
+        strategy.eval(benchmark.streams[stream])
+        found.append([entry["pooled"] for entry in strategy.evaluator.results()["scores"][stream].values()])
+    require(np.allclose(*found, rtol=1e-4), "The scores depend on the evaluation's batch size.")
+
+
+def _require_prediction(benchmark: Benchmark, model: AdaptedModel) -> None:
+    info = benchmark.prediction_info()
+    arguments = info.pop("model")
+    for value in arguments.values():
+        encode(value)
+    _require_json(info, "prediction_info")
+    if info.get("reads_video"):
+        return
+    files = list(dict.fromkeys(span.file for item in benchmark.items for span in item.spans()))[:2]
+    inputs = [NewInput(file.path, open_features(file), info["rate"]) for file in files]
+    with torch.no_grad():
+        answers = benchmark.predict(model.eval(), inputs, info | {"model": arguments}, "What is done?")
+    require(answers and all(isinstance(answer, dict) for answer in answers), "A prediction must be a dict.")
+    _require_json(answers, "A prediction")
+
+
+def _require_json(value: Any, what: str) -> None:
+    try:
+        json.dumps(value, allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise AssertionError(f"{what} must hold JSON values only: {error}.") from None
+
+
+def check_scenario(scenario: Callable[..., Benchmark], data: Folder = None) -> None:
+    """Check a scenario's samples, loss, metrics and predictions, and that a run could store and check it.
+
+    :param scenario: its class, or a `functools.partial` of it with settings.
+    :param data: a small data folder. None is the simulated demo.
+    """
+    with checking():
+        benchmark = scenario(data)
+        twin = scenario(data)
+        name = name_of(scenario)
+        require(benchmark.fingerprint == twin.fingerprint, f"{name} reads other items each time. Sort or seed them.")
+        model = benchmark.make_model()
+        require(isinstance(model, AdaptedModel), "model_class must make an AdaptedModel, for the adapter methods.")
+        require(same_weights(model, twin.make_model()), f"{name} makes another model each time for one seed.")
+        _require_loss(benchmark, model)
+        _require_scores(benchmark, next(iter(benchmark.stream_tasks)))
+        _require_prediction(benchmark, model)
+        try:
+            class_of(scenario).without_data(**chosen_arguments(scenario)).read(benchmark.layout)
+        except AttributeError as error:
+            raise AssertionError(
+                f"`ce4l check` makes {name} without data, and calls its read: {error}. "
+                "Store the settings first, and call super().__init__ last."
+            ) from error
