@@ -27,6 +27,7 @@ def workspace(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "data").mkdir()
     (tmp_path / "data/EgoExoLearn").symlink_to(demo_folder())
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
 
 
 @pytest.mark.parametrize(("page", "code"), blocks("python"), ids=lambda value: value[:15])
@@ -52,13 +53,14 @@ def test_commands_parse_and_their_settings_load(ce4l):
 
 def test_gin_examples_run(data, tmp_path, ce4l, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
-    (tmp_path / "shrink.py").write_text(blocks("python", [ROOT / "docs/architecture.md"])[0][1])
+    (tmp_path / "shrink.py").write_text(next(code for _, code in blocks("python") if "ShrinkPlugin" in code))
     methods = []
-    for page, text in blocks("gin"):
+    for number, (_, text) in enumerate(blocks("gin")):
+        out = tmp_path / str(number)
         (tmp_path / "example.gin").write_text(text)
-        ce4l(*run_arguments("segmentation", "er", demo_folder(), tmp_path / page, "--gin=example.gin", epochs=1))
-        methods.append(results(tmp_path / page)["method"])
-    assert methods == ["shrink", "vista"]
+        ce4l(*run_arguments("segmentation", "er", demo_folder(), out, "--gin=example.gin", epochs=1))
+        methods.append(results(out)["method"])
+    assert methods == ["vista", "vista", "shrink"]
 
 
 def test_the_example_tables(tmp_path, ce4l):

@@ -22,7 +22,8 @@ SAMPLES_TRIED = 4
 
 def _first_batch(benchmark: Benchmark, stream: str) -> tuple[Any, Any, int]:
     rows = [row for rows in benchmark.rows[stream].values() for row in rows][:SAMPLES_TRIED]
-    return *benchmark.samples.batch(torch.tensor(rows)), len(rows)
+    x, y = benchmark.samples.batch(torch.tensor(rows))
+    return x, y, len(rows)
 
 
 def _require_loss(benchmark: Benchmark, model: AdaptedModel) -> None:
@@ -69,7 +70,7 @@ def _require_scores(benchmark: Benchmark, stream: str) -> None:
         strategy.eval_mb_size = size
         strategy.eval(benchmark.streams[stream])
         found.append([entry["pooled"] for entry in strategy.evaluator.results()["scores"][stream].values()])
-    require(np.allclose(*found, rtol=1e-4), "The scores depend on the evaluation's batch size.")
+    require(np.allclose(found[0], found[1], rtol=1e-4), "The scores depend on the evaluation's batch size.")
 
 
 def _require_prediction(benchmark: Benchmark, model: AdaptedModel) -> None:
