@@ -63,7 +63,7 @@ CASES = {
     "a macro calls anew, in its own scope": "M = @fresh()\nM/fresh.start = 50\nNode.value = [%M, %M]",
     "a macro holds a reference": "M = @Leaf\nNode.now = %M\nLeaf.x = 4",
     "scoped macros": "a/M = 1\nM = 2\nNode.value = [%a/M, %M]",
-    "a macro's long form": "M/gin.macro.value = 3\nNode.value = %M",
+    "a macro's long form": "M/gin.macro.value = 3\nNode.value = [%M, @M/macro()]",
     "singletons": "one/gin.singleton.constructor = @fresh\nNode.value = [@one/gin.singleton(), @one/gin.singleton()]",
     "constants": "Node.value = [%ANSWER, %toys.ANSWER]\nLeaf.x = %gin.REQUIRED\nLeaf.x = 1",
     "qualified names and blocks": "toys.Node:\n  value = @toys.Leaf()\n  now = @Leaf\ntoys.Leaf.x = -1.5e3",

@@ -14,6 +14,8 @@ from ..errors import InputError, suggest
 _PACKAGE = Path(__file__).parents[1]
 BUNDLED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "gin"
 DEMO = "demo"
+_MACRO = ("macro", "gin.macro")
+"""In gin, `M = 1` is short for `M/macro.value = 1`, and `%M` for `@M/macro()`."""
 
 
 @dataclass(frozen=True)
@@ -64,8 +66,10 @@ Statement = Binding | Import
 
 
 class _Delegate(config_parser.ParserDelegate):
-    def configurable_reference(self, scoped_configurable_name: str, evaluate: bool) -> Mention:
+    def configurable_reference(self, scoped_configurable_name: str, evaluate: bool) -> Mention | Macro:
         *scopes, name = scoped_configurable_name.split("/")
+        if scopes and evaluate and name in _MACRO:
+            return Macro("/".join(scopes))
         return Mention(tuple(scopes), name, evaluate)
 
     def macro(self, macro_name: str) -> Macro:
@@ -126,7 +130,7 @@ def _binding(statement: config_parser.BindingStatement, where: str, bundled: boo
     if demo_only:
         scopes = scopes[1:]
     owner, parameter = statement.selector, statement.arg_name
-    if scopes and (owner, parameter) in (("macro", "value"), ("gin.macro", "value")):  # A macro's long form.
+    if scopes and owner in _MACRO and parameter == "value":
         owner, parameter = scopes.pop(), ""
     return Binding("/".join(scopes), owner, parameter, statement.value, where, demo_only, bundled, tuple(imports))
 
