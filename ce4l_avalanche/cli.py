@@ -1,6 +1,7 @@
 """The `ce4l` command. Each command imports what it needs, so that --help does not wait for torch."""
 
 import argparse
+import dataclasses
 import io
 import json
 import sys
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from . import __version__
-from .errors import InputError
+from .errors import InputError, suggest
 
 
 def _given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
@@ -63,20 +64,32 @@ def _simulate(arguments: argparse.Namespace) -> int:
 
 
 def _extract(arguments: argparse.Namespace) -> int:
-    from .data.video.extract import extract
+    from .data.video.extract import Request, extract
+    from .experiment.modules import import_asked
     from .experiment.run import choose_device
+
+    def find_class(module: str, name: str) -> object:
+        (imported,) = import_asked([module], "--encoder")
+        if not hasattr(imported, name):
+            raise InputError(f"--encoder {module}:{name}: that module has no {name}.{suggest(name, vars(imported))}")
+        return getattr(imported, name)
 
     if arguments.features:
         arguments.features.mkdir(parents=True, exist_ok=True)
     layout = _open_layout(arguments)
-    device = choose_device(arguments.device)
-    done, current, problems = extract(
-        layout, device=device, **_given(arguments, "encoder", "weights", "fps", "batch_size")
+    request = Request(**_given(arguments, *(field.name for field in dataclasses.fields(Request))))
+    if ".py:" in request.encoder:  # It is recorded by its module's name, which holds on any machine.
+        file, _, name = request.encoder.rpartition(":")
+        request.encoder = f"{import_asked([file], '--encoder')[0].__name__}:{name}"
+    done = extract(layout, request, choose_device(arguments.device), find_class)
+    print(
+        f"{done.extracted} videos extracted, {done.up_to_date} up to date, {len(done.problems)} failed. "
+        f"See {layout.features_folder}"
     )
-    print(f"{done} videos extracted, {current} up to date, {len(problems)} failed. See {layout.features_folder}")
-    for problem in problems:
-        print(problem, file=sys.stderr)
-    return 2 if problems else 0
+    notes = [] if arguments.shard else _open_layout(arguments).review_features()
+    for line in [*(f"Note: {note}." for note in notes), *done.problems]:
+        print(line, file=sys.stderr)
+    return 2 if done.problems else 0
 
 
 def _predict(arguments: argparse.Namespace) -> int:
@@ -204,20 +217,29 @@ def _parser() -> argparse.ArgumentParser:
         "--encoder",
         default="ViT-B-16:openai",
         metavar="NAME",
-        help="open_clip's MODEL:TAG, or timm/MODEL (default: %(default)s)",
+        help="open_clip's MODEL:TAG, timm/NAME, hf/NAME, torchvision/NAME or MODULE:CLASS (default: %(default)s)",
     )
     add("--weights", type=Path, metavar="FILE", help="a local state dict, in place of the download")
     add("--fps", type=float, default=5.0, help="feature rows a second (default: 5)")
     add("--features", type=Path, metavar="DIR", help="where to write (default: inside the data folder)")
+    add("--window", type=int, metavar="N", help="frames that a video model sees for a row (default: as it was trained)")
+    add("--step-seconds", type=float, metavar="S", help="the time between those frames (default: 2 / window)")
+    add("--causal", action="store_true", help="end the window at its row, as anticipation and planning need")
+    add("--shard", metavar="I/N", help="extract only every N-th video, so that N processes can share the folder")
+    add("--redo", action="store_true", help="extract again what the first release extracted")
     layout_option(add)
-    add("--batch-size", type=int, default=32, metavar="N")
+    add("--batch-size", type=int, default=32, metavar="N", help="frames at once (default: 32)")
     add("--device", choices=["auto", "cpu", "cuda"], default="auto")
 
     add = command(_predict, "apply a finished run to new features or videos")
     add("run", type=Path, metavar="RUN")
     add("files", type=Path, nargs="+", metavar="FILE")
     add("--out", type=Path, default=Path("predictions"), metavar="DIR", help="default: predictions")
-    add("--fps", type=float, help="rows a second of the feature files (default: as in training)")
+    add(
+        "--fps",
+        type=float,
+        help="rows a second of feature files, or the rate of a folder of images (default: as in training)",
+    )
     add("--question", help="for a video-language run")
 
     add = command(_routers, "compare routers and mixtures on a finished VISTA run, without training")

@@ -8,7 +8,6 @@ import argparse
 import json
 import os
 import platform
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -29,22 +28,10 @@ from ce4l_avalanche.models.slots.routers import fit_moments, fit_subspace
 from ce4l_avalanche.training import VISTA
 
 import workloads
+from extraction import extraction
+from timing import race
 
 SKILL_PAIRS = {"skill, tasks 1 and 2": 1246 + 1162, "skill, tasks 3 and 4": 2932 + 8382}
-PARTS = ("training", "association", "routing", "growth")
-
-
-def race(contenders: dict[str, Callable[[], Any]], rounds: int) -> dict[str, float]:
-    """Median milliseconds, after one round of warming up."""
-    times: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(rounds + 1):
-        for name, work in contenders.items():
-            start = time.perf_counter()
-            work()
-            if torch.cuda.is_initialized():
-                torch.cuda.synchronize()
-            times[name].append(1000 * (time.perf_counter() - start))
-    return {name: statistics.median(found[1:]) for name, found in times.items()}
 
 
 def strategy(kind: Any, benchmark: Any, options: argparse.Namespace, epochs: int = 1) -> Any:
@@ -196,12 +183,16 @@ def growth(root: Path, options: argparse.Namespace) -> None:
     print(f"ce4l --help: {race({'': lambda: subprocess.run(help_command, capture_output=True)}, 5)['']:.0f} ms.")
 
 
+PARTS = {part.__name__: part for part in (training, association, routing, growth, extraction)}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--accelerate", nargs="+", choices=list(vars(Acceleration())), default=[])
+    parser.add_argument("--clips", type=Path, metavar="DIR", help="a data folder of short videos, such as UCF9")
     options = parser.parse_args()
     machine = torch.cuda.get_device_name() if options.device == "cuda" else platform.machine()
     print(f"{machine}, {torch.get_num_threads()} threads, torch {torch.__version__}")
@@ -209,7 +200,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             os.environ["CE4L_CACHE"] = str(Path(folder, "cache"))
             print(flush=True)
-            globals()[part](Path(folder), options)
+            PARTS[part](Path(folder), options)
 
 
 if __name__ == "__main__":

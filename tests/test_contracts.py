@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from ce4l_avalanche import training
-from ce4l_avalanche.benchmarks import ContinualRecognition
+from ce4l_avalanche.benchmarks import Benchmark, ContinualRecognition
 from ce4l_avalanche.data.layouts import EgoExoLearn, MSTCNData, OwnData
 from ce4l_avalanche.data.simulate.folder import demo_folder
 from ce4l_avalanche.evaluation import Metric
@@ -107,6 +107,7 @@ class Unseeded(training.Method):
         (Forgetful, "resumed between two tasks differs"),
         (Hoarder, "keeps tensors in kept"),
         (Renamer, "must keep strength"),
+        (type("Misspelt", (training.Method,), {"after_train_exp": lambda *_: None}), "never calls .*after_train_exp"),
         (Unseeded, "with one seed differ"),
     ],
 )
@@ -123,6 +124,10 @@ def test_a_method_may_draw_from_pythons_generator(data):
     check_method(Jitter, [SCENARIOS["recognition"](data)])
 
 
+def error_rate(scores, targets):
+    return 100 * np.mean(np.argmax(scores, 1) != np.array(targets))
+
+
 def late_setting(self, data):
     ContinualRecognition.__init__(self, data)
     self.count = len(self.classes)
@@ -132,6 +137,11 @@ def late_setting(self, data):
     ("changes", "message"),
     [
         ({"metrics": [Metric("top1", accuracy, better="lower")]}, "says that lower is better"),
+        (
+            {"outcomes": Benchmark.outcomes, "metrics": [Metric("error", error_rate, better="higher")]},
+            "says that higher is better",
+        ),
+        ({"load": lambda self, items: self.setting}, "cannot be made: .* call super"),
         ({"loss": lambda self, output, y: F.cross_entropy(output, y, reduction="none")}, "one number"),
         ({"outcomes": lambda self, output, y, rng: [(0, 0)]}, "1 entries for 4 samples"),
         ({"predict_one": classmethod(lambda cls, model, new, info: {"x": new.clip()})}, "JSON values only"),

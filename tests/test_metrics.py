@@ -116,7 +116,8 @@ def test_planning_equals_a_naive_implementation():
     plans, truths = rng.integers(4, size=(30, 5, 8)), rng.integers(4, size=(30, 8))
     rows = list(zip(plans, truths, strict=True))
     curve = [np.mean([min(levenshtein(p[:z], t[:z]) for p in ps) / z for ps, t in rows]) for z in range(1, 9)]
-    assert planning_scores(plans, truths) == approx({"ed@8": 100 * curve[-1], "aued": 100 * np.trapezoid(curve) / 7})
+    area = sum(curve) - (curve[0] + curve[-1]) / 2
+    assert planning_scores(plans, truths) == approx({"ed@8": 100 * curve[-1], "aued": 100 * area / 7})
 
 
 def test_plans_follow_their_probabilities():

@@ -141,6 +141,23 @@ def test_torchs_optimisers_restart_and_resume(data, name):
     check_method(Method, [SCENARIOS["recognition"](data, recipe=Recipe(getattr(optim, name)))])
 
 
+def test_plugins_see_the_rate_of_the_epoch_that_begins(data):
+    seen = []
+
+    class Reader(SupervisedPlugin):
+        def before_training_epoch(self, strategy, **kwargs):
+            seen.append(strategy.optimizer.param_groups[0]["lr"])
+
+    benchmark = SCENARIOS["recognition"](data, lr=1e-3, recipe=Recipe(schedule=lr_scheduler.CosineAnnealingLR))
+    steps_of(benchmark, plugins=[Reader()], epochs=3)
+    assert seen == approx([1e-3, 7.5e-4, 2.5e-4])
+
+
+def test_a_schedule_with_its_own_rate_says_so(data):
+    benchmark = SCENARIOS["recognition"](data, recipe=Recipe(schedule=partial(lr_scheduler.OneCycleLR, max_lr=0.01)))
+    assert "the schedule's own max_lr, 0.01, takes the place of the scenario's" in benchmark.notes
+
+
 def test_from_gin(data):
     binds = ["Recipe.optimizer=@torch.optim.AdamW", "AdamW.weight_decay=0.3", "AdamW.betas=(0.8, 0.9)"]
     binds += ["Recipe.schedule=@StepLR", "StepLR.step_size=1", "Recipe.clip=0.25", "ContinualPlanning.lr=0.5"]

@@ -17,7 +17,7 @@ from ..models.base import AdaptedModel
 from ..models.heads import RelationNetwork
 from ..models.heads.contract import Head
 from .base import Folder, Info, NewInput, StreamOptions
-from .clips import FORECASTING_RECIPE, ClipBenchmark, ClipSamples, last_window, likeliest_classes
+from .clips import FORECASTING_RECIPE, ClipBenchmark, ClipSamples, last_window, likeliest_classes, look_ahead_notes
 from .head_choice import HeadChoice
 
 
@@ -67,6 +67,7 @@ class ContinualAnticipation(ClipBenchmark):
 
     def read(self, layout: Layout) -> Records[Window]:
         records = layout.anticipation(self._target)
+        records.notes += look_ahead_notes(layout)
         if len(records.classes) <= 5:
             records.notes.append("with five classes or fewer, any model has a perfect Top-5 recall")
         return records

@@ -10,13 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torchvision.transforms import v2
+from tqdm import tqdm
 
 from ..data.features.audit import FeatureAudit, require_any
 from ..data.features.cache import store_spans
 from ..data.layout import Layout
-from ..data.records import Item, Question, Records, Segment
-from ..data.video.decoding import VideoFile
+from ..data.records import Item, Question, Records, Segment, Video
+from ..data.video.clips import AnyVideo, FrameTable, SeekableVideo, proxy_of
 from ..data.video.encoders import weights_digest
+from ..data.video.provenance import source_stamp
 from ..engine.loading import Samples
 from ..engine.recipe import Recipe
 from ..errors import InputError, raise_problems, require_choice, require_range
@@ -39,7 +41,7 @@ from ..models.dual_encoder import (
 from .base import Benchmark, Folder, Info, NewInput, StreamOptions
 
 
-def read_clip(video: VideoFile, seconds: tuple[float, float], size: int, augment: bool) -> Tensor:
+def read_clip(video: FrameTable, seconds: tuple[float, float], size: int, augment: bool) -> Tensor:
     """[4, 3, size, size] as uint8. Training takes random frames and one random crop; evaluation squashes."""
     frames = video.read(video.clip_frames(*seconds, VIDEO_FRAMES, augment))
     return (v2.RandomResizedCrop(size, scale=(0.5, 1.0)) if augment else v2.Resize((size, size)))(frames)
@@ -50,13 +52,25 @@ def clips_of(items: Sequence[Item]) -> list[Segment]:
     return [clip for group in groups for clip in group if isinstance(clip, Segment)]
 
 
-def footage_problems(clips: Sequence[Segment]) -> list[str]:
-    """Open every video once, so that a bad one stops the run before training and not during it."""
+def _seekable_file(video: Video, layout: Layout) -> Path:
+    if video.name in layout.ambiguous_footage:
+        raise InputError(layout.ambiguous_footage[video.name])
+    return video.footage if layout.footage_is_seekable else proxy_of(video.footage, video.fps)
+
+
+def open_footage(clips: Sequence[Segment], layout: Layout) -> tuple[dict[Path, Path], list[str]]:
+    """The file to read in place of each video's own, and the problems.
+
+    Every video is opened once, so that a bad one stops the run before training and not during it.
+    """
+    files = {}
     problems = []
     lengths = {}
-    for path in dict.fromkeys(clip.video.footage for clip in clips):
+    videos = {clip.video.footage: clip.video for clip in clips}
+    for path, video in tqdm(videos.items(), "Preparing videos", unit="video", delay=2, leave=False, disable=None):
         try:
-            lengths[path] = VideoFile(path).seconds
+            files[path] = _seekable_file(video, layout)
+            lengths[path] = SeekableVideo(files[path]).seconds
         except InputError as error:
             problems.append(str(error))
     for clip in clips:
@@ -64,13 +78,13 @@ def footage_problems(clips: Sequence[Segment]) -> list[str]:
             problems.append(f"{clip.span.where}: frame numbers need a frame rate. Add an fps column to videos.csv.")
         elif clip.seconds[0] > lengths.get(clip.video.footage, torch.inf) + 1:
             problems.append(f"{clip.span.where}: starts after the end of {clip.video.footage}. Correct the times.")
-    return problems
+    return files, problems
 
 
 class AssociationSamples(Samples):
     """A training x is `Narrated`, with y = 0. A question is a `Lineup`, with y the place of the answer."""
 
-    def __init__(self, items: Sequence[Item], encoder: Encoder) -> None:
+    def __init__(self, items: Sequence[Item], encoder: Encoder, layout: Layout) -> None:
         import open_clip
 
         self.items = items
@@ -83,8 +97,10 @@ class AssociationSamples(Samples):
             raise InputError("The questions differ in their number of choices. Restore the question files.")
         self.size = None if encoder == "features" else SIZES[encoder]["size"]
         if self.size:
-            raise_problems(footage_problems(self.clips))
-            self.checksum = zlib.crc32(str([clip.video.footage.stat().st_size for clip in self.clips]).encode())
+            self.files, problems = open_footage(self.clips, layout)
+            raise_problems(problems)
+            sizes = {path: source_stamp(path)[0] for path in self.files}
+            self.checksum = zlib.crc32(str([sizes[clip.video.footage] for clip in self.clips]).encode())
         else:
             stored, places = store_spans((clip.span for clip in self.clips), FEATURE_FRAMES, "average")
             self.values = stored.values
@@ -100,7 +116,10 @@ class AssociationSamples(Samples):
             return self.values[[self.places[clip] for clip in ids]]
         clips = [self.clips[clip] for clip in ids]
         return torch.stack(
-            [read_clip(VideoFile(c.video.footage), c.seconds or (0, 0), self.size, augment) for c in clips]
+            [
+                read_clip(SeekableVideo(self.files[c.video.footage]), c.seconds or (0, 0), self.size, augment)
+                for c in clips
+            ]
         )
 
     def __len__(self) -> int:
@@ -177,7 +196,7 @@ class ContinualAssociation(Benchmark):
             return super().find_problems(layout, records, audit)
         clips = clips_of(records.items)
         require_any(sorted({clip.video.footage for clip in clips}), "Download the videos.")
-        return footage_problems(clips)
+        return open_footage(clips, layout)[1]
 
     def load(self, items: Sequence[Item]) -> AssociationSamples:
         self._encoder = self._choose_encoder(self.layout, items)
@@ -194,7 +213,7 @@ class ContinualAssociation(Benchmark):
         usual_lr = 1e-5 if lavila else 1e-3
         self.lr = usual_lr if self._lr is None else self._lr
 
-        samples = AssociationSamples(items, self._encoder)
+        samples = AssociationSamples(items, self._encoder, self.layout)
         weights = weights_digest(self._checkpoint) or ""
         samples.checksum = zlib.crc32(weights.encode(), samples.checksum)
         return samples
@@ -241,7 +260,7 @@ class ContinualAssociation(Benchmark):
         def load(new: NewInput) -> Tensor:
             if not info["reads_video"]:
                 return new.clip(FEATURE_FRAMES)
-            video = VideoFile(new.path)
+            video = AnyVideo(new.path, new.rate)
             return read_clip(video, (0, video.seconds), SIZES[info["model"]["encoder"]]["size"], False)
 
         lineup = Lineup(torch.arange(len(inputs))[None], lambda ids: torch.stack([load(inputs[i]) for i in ids]))

@@ -19,7 +19,6 @@ from ..data.layout import Layout
 from ..data.layouts import open_layout
 from ..data.records import Records
 from ..data.simulate.folder import demo_folder
-from ..data.video.provenance import read_extraction
 from ..engine.criterion import Criterion
 from ..engine.loading import Samples
 from ..engine.recipe import PLAIN, Recipe, own_rate, try_recipe
@@ -120,13 +119,14 @@ class Benchmark(CLScenario):
         self.seed = seed
         self.layout = open_layout(demo_folder() if data is None else data, features, split, layout)
         records = self.read(self.layout)
+        feature_notes = self.layout.review_features()
         raise_problems(self.layout.problems)
 
         plan = plan_streams(records, self.layout.root, views, tasks, seed)
         self.tasks = plan.tasks
         self.views = plan.views
         self.classes = records.classes
-        self.notes = records.notes + plan.notes
+        self.notes = records.notes + plan.notes + feature_notes
         self.items: list[Any] = plan.items
         self.rows = plan.streams
         """stream -> task -> places in `items` and in `samples`."""
@@ -171,8 +171,8 @@ class Benchmark(CLScenario):
             raise InputError(f"recipe is {changes!r}. Give a Recipe(...), with the brackets.")
         recipe = changes.over(recipe)
         try_recipe(recipe, self.lr)
-        if own_rate(recipe) is not None:
-            self.notes.append(f"the optimiser's own lr, {own_rate(recipe)}, takes the place of the scenario's")
+        if rate := own_rate(recipe):
+            self.notes.append(f"{rate}, takes the place of the scenario's")
         return recipe
 
     # What a scenario writes
@@ -243,7 +243,7 @@ class Benchmark(CLScenario):
             "classes": self.classes,
             "rate": rates.pop() if len(rates) == 1 else None,
             "channels_first": any(file.channels_first for file in files),
-            "extraction": read_extraction(folder) if extracted else None,
+            "extraction": self.layout.extracted.extraction if extracted else None,
         }
 
     @classmethod

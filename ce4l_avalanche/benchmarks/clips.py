@@ -9,7 +9,9 @@ from torch import Tensor
 
 from ..data.derived import CONTEXT_SECONDS
 from ..data.features.cache import Resampling, resample, store_spans
+from ..data.layout import Layout
 from ..data.records import Item
+from ..data.video.pipeline import Window
 from ..engine.loading import Samples
 from ..engine.recipe import Annealing, Recipe
 from ..errors import InputError, require_range
@@ -73,6 +75,18 @@ class ClipBenchmark(Benchmark):
     def model_arguments(self) -> dict[str, Any]:
         shape = {"width": self.samples.width, "classes": len(self.classes), "steps": self.steps}
         return shape | self._head.arguments()
+
+
+def look_ahead_notes(layout: Layout) -> list[str]:
+    """A forecast is no forecast if the window of its last row reaches into the future."""
+    recorded = (layout.extracted.extraction or {}).get("window")
+    ahead = Window(**recorded).offsets[-1] if recorded else 0
+    if ahead <= 0:
+        return []
+    return [
+        f"each feature row sees {ahead:g} s ahead, towards what is to be predicted, so the scores are too good. "
+        "Extract with --causal"
+    ]
 
 
 def last_window(new: NewInput) -> Tensor:

@@ -17,7 +17,7 @@ from ..models.base import AdaptedModel
 from ..models.heads import RelationNetwork
 from ..models.heads.contract import Head
 from .base import Folder, Info, NewInput, StreamOptions
-from .clips import FORECASTING_RECIPE, ClipBenchmark, ClipSamples, last_window
+from .clips import FORECASTING_RECIPE, ClipBenchmark, ClipSamples, last_window, look_ahead_notes
 from .head_choice import HeadChoice
 
 PRIOR_DRAWS = 20
@@ -54,7 +54,9 @@ class ContinualPlanning(ClipBenchmark):
         super().__init__(data, lr, HeadChoice(head, RelationNetwork, sizes, ContinualPlanning), **options)
 
     def read(self, layout: Layout) -> Records[Window]:
-        return layout.planning()
+        records = layout.planning()
+        records.notes += look_ahead_notes(layout)
+        return records
 
     def load(self, items: Sequence[Window]) -> ClipSamples:
         return self._clips(items, torch.tensor([window.labels for window in items]), "interpolate")

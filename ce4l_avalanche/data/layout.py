@@ -13,15 +13,15 @@ import numpy as np
 from ..errors import InputError, UnavailableError
 from . import derived
 from .features.audit import length_problems, require_any, span_problems, survey
-from .features.containers import features_folder, find_features, open_features
+from .features.containers import FeatureFinder, features_folder, open_features
 from .fields import repeated_video, safe_id, split_name, view_name
+from .finding import FileFinder
 from .questions import build_questions, narrations_by_video, template_queries
 from .records import Item, Pair, Query, Records, Segment, Timeline, Video, Window
-from .video.decoding import VideoFile
-from .video.provenance import read_extraction, source_fps
+from .video.decoding import inspect_footage, is_footage
+from .video.provenance import FeatureFolder
 
 SIMULATED_MARKER = "SIMULATED.json"
-VIDEO_SUFFIXES = (".mp4", ".MP4", ".mov", ".MOV", ".mkv", ".avi", ".webm")
 PAPER_STRIDE = 5
 
 
@@ -50,6 +50,8 @@ class Layout:
     """False where each scenario splits the videos in a way of its own."""
     associates_footage: ClassVar[bool] = False
     """Whether the data set's own protocol runs association on raw video, and not on features."""
+    footage_is_seekable: ClassVar[bool] = False
+    """Whether decord is known to fetch the right frames from its videos. From others, proxies are made first."""
     how_to_get_features: ClassVar[str] = "Add them, or run `ce4l extract`."
     """What `ce4l check` advises when there are none."""
 
@@ -62,6 +64,8 @@ class Layout:
         self.split = split
         self.problems: list[str] = []
         """Faults in single rows or files. They are gathered, so that one pass finds them all, and stop a run."""
+        self.ambiguous_footage: dict[str, str] = {}
+        """For each video that two files fit, a message. It stops only what needs the footage."""
 
     # What a subclass writes
 
@@ -110,7 +114,7 @@ class Layout:
     def make_video(
         self, name: str, task: str, view: str, split: str, fps: float | None = None, where: str = ""
     ) -> Video:
-        """A video with its features [T, C] in features/<name>.npy or .pt, and any footage in videos/<name>.mp4.
+        """A video with its features [T, C] in features/<name>.npy or .pt, and any footage as videos/<name>.
 
         :param name: its id.
         :param task: the name of its task.
@@ -125,12 +129,16 @@ class Layout:
         if fps is not None and not (_is_number(fps) and fps > 0):
             raise InputError(f"{where}: fps is {fps!r}. It must be a positive number.")
         rate = fps = None if fps is None else float(fps)
-        if self._extraction:
-            rate = self._extraction["fps"]
-            fps = fps or source_fps(self.features_folder, name)
-        candidates = [self.root / "videos" / (name + suffix) for suffix in VIDEO_SUFFIXES]
-        footage = next((path for path in candidates if path.exists()), candidates[0])
-        return Video(*place, name, find_features(self.features_folder, name), rate, fps, footage)
+        if self.extracted.extraction:
+            rate = self.extracted.extraction["fps"]
+            if fps is None and (record := self.extracted.record(name)):
+                fps = record.stored["video_fps"]
+        footage = self.root / "videos" / f"{name}.mp4"
+        try:
+            footage = self._footage.find(name) or footage
+        except InputError as error:
+            self.ambiguous_footage[name] = str(error)
+        return Video(*place, name, self._features.find(name), rate, fps, footage)
 
     def make_segments(self, rows: Iterable[tuple[Video, float, float, str]]) -> Records[Segment]:
         """The result of `segments`. Classes are numbered in the order of their names.
@@ -169,8 +177,17 @@ class Layout:
         return records
 
     @cached_property
-    def _extraction(self) -> dict[str, Any] | None:
-        return read_extraction(self.features_folder)
+    def extracted(self) -> FeatureFolder:
+        """What `ce4l extract` has recorded about the features, if they are from it."""
+        return FeatureFolder(self.features_folder)
+
+    @cached_property
+    def _features(self) -> FeatureFinder:
+        return FeatureFinder(self.features_folder)
+
+    @cached_property
+    def _footage(self) -> FileFinder:
+        return FileFinder(self.root / "videos", is_footage)
 
     def _count_videos(self) -> int:
         """On the way, a video that is listed twice goes to `problems`: it may be in both train and test."""
@@ -238,11 +255,30 @@ class Layout:
     def inspect_footage(self) -> None:
         """For `ce4l check`: add the video files that cannot be opened to `problems`."""
         videos = self.videos()
-        if any(video.footage.is_file() for video in videos):
+        self.problems += self.ambiguous_footage.values()
+        if any(video.footage.exists() for video in videos):
             for video in videos:
                 with self.collecting():
-                    if video.footage.exists() or not video.features.path.exists():
-                        VideoFile(video.footage)
+                    if self._needs_inspecting(video):
+                        inspect_footage(video.footage)
+
+    def _needs_inspecting(self, video: Video) -> bool:
+        """Not if its features are all that is left of it, nor if `ce4l extract` has read it whole."""
+        if video.name in self.ambiguous_footage:
+            return False
+        if not video.features.path.exists():
+            return True
+        record = self.extracted.record(video.name) if self.extracted.extraction else None
+        read_whole = record is not None and not record.decoded_the_old_way and not record.change(video)
+        return video.footage.exists() and not read_whole
+
+    def review_features(self) -> list[str]:
+        """Notes on extracted features that may be wrong. Those that cannot be used go to `problems`."""
+        if self.extracted.extraction is None:
+            return []
+        notes, problems = self.extracted.review(self.videos())
+        self.problems += problems
+        return notes
 
     def inspect_labels(self) -> None:
         """For `ce4l check`: add to `problems` what shows in the labels even before there are features."""

@@ -120,6 +120,13 @@ class Criterion(SupervisedPlugin):
         if self._scheduling:
             self._follow_schedule(strategy)
 
+    def after_training_epoch(self, strategy: Strategy, **kwargs: Any) -> None:
+        """The next epoch's rate is set now, so that the plugins see it as that epoch begins."""
+        done = strategy.clock.train_exp_epochs + 1  # The clock's own hook comes last.
+        schedule = self._schedule
+        if self._scheduling and schedule and done < strategy.train_epochs and schedule.rates() == schedule.rates_set:
+            schedule.advance(done, strategy.clock.train_exp_iterations)
+
     def after_training_exp(self, strategy: Strategy, **kwargs: Any) -> None:
         self._end_schedule()
 

@@ -135,17 +135,21 @@ def try_recipe(recipe: Recipe, lr: float) -> None:
     optimizer = make_optimizer(recipe, [parameter], lr)
     part, name = recipe.optimizer, "optimizer"
     try:
+        optimizer.state.clear()  # As between tasks. Adagrad cannot take that in older releases of torch.
         optimizer.step()
         if recipe.schedule is not None:
             part, name = recipe.schedule, "schedule"  # type: ignore[assignment]
             TaskSchedule(recipe, optimizer, epochs=10, steps_per_epoch=10).advance(1, 1)
-    except (TypeError, ValueError, RuntimeError, AttributeError) as error:
+    except (TypeError, ValueError, RuntimeError, AttributeError, KeyError) as error:
         raise InputError(
             f"Recipe.{name}: {name_of(part)} cannot be used ({error}). "
             "Give it every argument that it needs; its step() must need none."
         ) from error
 
 
-def own_rate(recipe: Recipe) -> float | None:
-    """The learning rate that the optimiser comes with, if any."""
-    return chosen_arguments(recipe.optimizer).get("lr")
+def own_rate(recipe: Recipe) -> str | None:
+    """Names any learning rate that the schedule or the optimiser comes with."""
+    for owner, part, name in (("schedule", recipe.schedule, "max_lr"), ("optimiser", recipe.optimizer, "lr")):
+        if name in chosen_arguments(part):
+            return f"the {owner}'s own {name}, {chosen_arguments(part)[name]}"
+    return None

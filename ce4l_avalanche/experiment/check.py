@@ -49,6 +49,7 @@ def check(layout: Layout, scenarios: Sequence[Benchmark]) -> tuple[str, bool]:
     lines = [f"{layout.root}: {layout.name} layout{', SIMULATED' if layout.is_simulated() else ''}"]
     if videos := layout.videos():
         lines += [f"{len(videos):,} videos", _counts(videos, layout.videos_have_splits)]
+    lines += [f"Note: {note}." for note in layout.review_features()]
     layout.inspect_footage()
     of_every_scenario = list(layout.problems)
     layout.inspect_labels()

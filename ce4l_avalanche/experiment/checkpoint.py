@@ -69,6 +69,12 @@ def require_resumable(strategy: type, plugins: Sequence[type]) -> None:
                 f"{defined_name(part)} has no state_dict and load_state_dict, so a resumed run would silently lose "
                 "its state. Give it both."
             )
+        saves = part.state_dict is not training.Method.state_dict
+        if saves and part.load_state_dict is training.Method.load_state_dict:
+            raise InputError(
+                f"{defined_name(part)} has a state_dict but no load_state_dict, so a resumed run would silently lose "
+                "its state. Give it both."
+            )
 
 
 def _require_numbers(model: nn.Module) -> None:

@@ -9,10 +9,13 @@ from typing import Any
 import gin
 from avalanche.core import BasePlugin
 from avalanche.training.templates import BaseTemplate
+from torch import nn
+from torch.optim import Optimizer
 
 from ..benchmarks import Benchmark
 from ..errors import InputError, require_range
 from ..parts import class_of, name_of
+from .catalogue import in_catalogue
 from .checkpoint import require_resumable
 from .gin_checks import check_binding
 from .gin_files import (
@@ -173,6 +176,14 @@ def _make_run(bindings: Bindings, data: str | None) -> Run:
     return run
 
 
+def _way_to_use(name: str, target: Any) -> str:
+    if _is_a(target, Optimizer):
+        return f" from gin. To set it, add Recipe.optimizer = @{name}"
+    if _is_a(target, nn.Module) and not in_catalogue(target):
+        return " from gin. If your own code makes it, decorate it with @gin.configurable"
+    return ""
+
+
 def read_statements(files: Sequence[str | Path]) -> list[Statement]:
     return [statement for file in files for statement in parse_file(find_gin(file))]
 
@@ -219,11 +230,15 @@ def load_settings(
         if binding in given:
             settings.unused.append(binding)
         else:  # One file may well serve several methods.
-            settings.notes.append(f"{binding.where} has no effect, since this run does not use {binding.scoped_owner}")
+            note = f"{binding.where} has no effect, since this run does not use {binding.scoped_owner}"
+            settings.notes.append(note + _way_to_use(binding.owner, key[1]))
     return settings
 
 
 def refuse_unused(bindings: Sequence[Binding]) -> None:
     if bindings:
         first = bindings[0]
-        raise InputError(f"{first.where}: no run here uses {first.scoped_owner}. Remove it, or add its gin file.")
+        raise InputError(
+            f"{first.where}: no run here uses {first.scoped_owner}. Remove it, or add its gin file or a reference to "
+            "it. Even the default optimiser needs one, as in Recipe.optimizer = @Adam."
+        )

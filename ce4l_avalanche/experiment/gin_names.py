@@ -11,7 +11,7 @@ from ..errors import InputError, suggest
 from .catalogue import OURS, catalogue, defined_name, look_inside
 from .gin_files import Import
 from .gin_state import as_defined, registered
-from .modules import import_module, stored_run_may_call
+from .modules import import_module, own_folder, stored_run_may_call
 
 
 def _ends_with(full: str, name: str) -> bool:
@@ -73,7 +73,8 @@ class Names:
     def _the_users(self, name: str) -> list[Any]:
         short = name.rpartition(".")[2]
         found = registered(name)
-        for module in self.modules:
+        packages = [sys.modules.get(module.__name__.partition(".")[0]) for module in self.modules]
+        for module in [*self.modules, *(package for package in packages if package and own_folder(package))]:
             value = vars(module).get(short)
             if _is_nameable(value) and _ends_with(f"{module.__name__}.{short}", name):
                 found.append(as_defined(value))

@@ -16,7 +16,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from ..benchmarks import Benchmark
-from ..data import Layout
+from ..data import Encoder, Layout
 from ..errors import InputError
 from ..models import Slot
 from ..parts import parameters
@@ -40,11 +40,23 @@ def import_module(name: str, folders: Sequence[Path], where: str) -> ModuleType:
         ) from None
 
 
-def import_asked(names: Sequence[str | Path]) -> list[ModuleType]:
+def _module_at(path: Path) -> tuple[str, Path]:
+    """A file's name as a module, with any packages around it, and the folder that it is then imported from."""
+    words = [] if path.stem == "__init__" else [path.stem]
+    folder = path.parent
+    while (folder / "__init__.py").is_file():
+        words.insert(0, folder.name)
+        folder = folder.parent
+    return ".".join(words), folder
+
+
+def import_asked(names: Sequence[str | Path], flag: str = "--import") -> list[ModuleType]:
     """The modules of `--import`, each given by its name or by the path of its file."""
     modules = []
     for name in map(str, [names] if isinstance(names, str | Path) else names):
-        where = f"--import {name}"
+        where = f"{flag} {name}"
+        if name.endswith("/") and Path(name, "__init__.py").is_file():
+            name += "__init__.py"
         if not name.endswith(".py"):
             if not all(part.isidentifier() for part in name.split(".")):
                 raise InputError(f"{where}: give a module's name, such as my_parts, or the path of its .py file.")
@@ -53,9 +65,10 @@ def import_asked(names: Sequence[str | Path]) -> list[ModuleType]:
         path = Path(name).expanduser()
         if not path.is_file():
             raise InputError(f"{where}: no such file. Check the path.")
-        modules.append(import_module(path.stem, [path.parent], where))
+        module, folder = _module_at(path.absolute())
+        modules.append(import_module(module, [folder], where))
         if Path(modules[-1].__file__ or "").resolve() != path.resolve():
-            raise InputError(f"{where}: another module is already called {path.stem}. Rename your file.")
+            raise InputError(f"{where}: another module is already called {module}. Rename your file.")
     return modules
 
 
@@ -80,7 +93,7 @@ def _is_users_part(target: Any) -> bool:
     """Many modules are loaded that the user never asked for, so this goes by what the class is."""
     if not isinstance(target, type):
         return False
-    if issubclass(target, Benchmark | Layout | Slot | Method):
+    if issubclass(target, Benchmark | Encoder | Layout | Slot | Method):
         return True
     if issubclass(target, nn.Module) and list(parameters(target))[:2] == ["width", "outputs"]:
         return True

@@ -16,8 +16,8 @@ from ..data.features.containers import open_features, require_finite
 from ..data.files import write_json, write_text
 from ..data.records import FeatureFile
 from ..data.tables import to_csv
-from ..data.video.decoding import VideoFile
-from ..data.video.encoders import FrameEncoder, weights_digest
+from ..data.video.encoders import load_encoder, weights_digest
+from ..data.video.pipeline import Pipeline, Source
 from ..errors import InputError, require_range
 from ..evaluation import figures
 from ..models import Slot
@@ -49,7 +49,9 @@ class TrainedRun:
         self.results = folder.read_results()
         self._info = folder.read_description()["recipe"]
         self.classes = self._info["classes"]
-        stored = StoredModel(self._info, StoredNames([], import_asked(imports)), str(path))
+        self._names = StoredNames([], import_asked(imports))
+        self._path = str(path)
+        stored = StoredModel(self._info, self._names, self._path)
         if not (isinstance(stored.scenario, type) and issubclass(stored.scenario, Benchmark)):
             raise InputError(f"{path}: names {self._info['scenario']} as its scenario, which is not one.")
         self._scenario = stored.scenario
@@ -61,24 +63,34 @@ class TrainedRun:
         self.model.eval()
 
     @cached_property
-    def _encoder(self) -> FrameEncoder:
+    def _pipeline(self) -> Pipeline:
+        """The encoder, preprocessing and window of the training features."""
         extraction = self._info["extraction"]
         weights = Path(extraction["weights"]) if extraction["weights"] else None
         if weights_digest(weights) != extraction["weights_sha256"]:
             raise InputError(f"{weights}: has changed since the training features were extracted. Restore it.")
-        return FrameEncoder(extraction["encoder"], weights, torch.device("cpu"))
+        encoder = load_encoder(extraction["encoder"], weights, self._find_encoder)
+        return Pipeline.recorded(encoder, extraction, torch.device("cpu"))
 
-    def _read(self, path: Path, fps: float | None) -> NewInput:
-        info = self._info
-        if info.get("reads_video"):
-            return NewInput(path, np.empty(0), None)
-        if path.suffix.lower() not in FEATURE_SUFFIXES:
-            if info["extraction"] is None:
+    def _find_encoder(self, module: str, name: str) -> object:
+        return self._names.find_to_call(f"{module}.{name}", self._path)
+
+    def _read(self, paths: Sequence[Path], fps: float | None) -> list[NewInput]:
+        if self._info.get("reads_video"):
+            return [NewInput(path, np.empty(0), fps) for path in paths]
+        inputs = {path: self._read_features(path, fps) for path in paths if path.suffix.lower() in FEATURE_SUFFIXES}
+        if videos := [path for path in dict.fromkeys(paths) if path not in inputs]:
+            if self._info["extraction"] is None:
                 raise InputError(
-                    f"{path}: this run's features did not come from `ce4l extract`, so it does not know their encoder. "
-                    f"Give features as {', '.join(FEATURE_SUFFIXES)}."
+                    f"{videos[0]}: this run's features did not come from `ce4l extract`, so it does not know their "
+                    f"encoder. Give features as {', '.join(FEATURE_SUFFIXES)}."
                 )
-            return NewInput(path, self._encoder.encode(VideoFile(path), info["rate"]), info["rate"])
+            found = self._pipeline.rows_of([Source(path, fps) for path in videos])
+            inputs |= {path: NewInput(path, rows, self._pipeline.fps) for path, rows in zip(videos, found, strict=True)}
+        return [inputs[path] for path in paths]
+
+    def _read_features(self, path: Path, fps: float | None) -> NewInput:
+        info = self._info
         file = FeatureFile(path, info["channels_first"])
         rows = open_features(file)
         width = info["model"].get("width", rows.shape[1])
@@ -94,11 +106,12 @@ class TrainedRun:
         """One dict for each answer, with its `file` and the `routing` weights of any adapters.
 
         :param files: features [T, C] as in training, or videos if those came from `ce4l extract`.
-        :param fps: the rows a second of feature files, where the training data did not fix one rate.
+        :param fps: the rows a second of feature files, where the training data did not fix one rate. It is
+            also the frame rate of any folder of images.
         :param question: for a video-language run.
         """
         require_range(0.01, fps=fps)
-        inputs = [self._read(Path(file), fps) for file in ([files] if isinstance(files, str | Path) else files)]
+        inputs = self._read([Path(file) for file in ([files] if isinstance(files, str | Path) else files)], fps)
         routes: list[dict[str, float] | None] = []
         hook = self.model.slot.register_forward_hook(lambda slot, *_: routes.append(_routing(slot)))
         with hook, torch.no_grad(), self._bindings.active():

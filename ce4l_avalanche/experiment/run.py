@@ -25,7 +25,9 @@ from ..errors import InputError, require_range
 from ..evaluation import ce4l_evaluator
 from ..evaluation.plugins import marked
 from ..evaluation.scoring import EXCLUDED
+from ..training import MethodStrategy
 from ..training.state import storage_of
+from .catalogue import in_catalogue
 from .checkpoint import RunCheckpointPlugin
 from .description import describe
 from .folder import RunFolder
@@ -73,6 +75,30 @@ def methods_of(strategy: Strategy) -> list[Any]:
         for plugin in added_plugins(strategy)
         if not isinstance(plugin, Criterion | Monitor | RunCheckpointPlugin)
     ]
+
+
+def _require_usable_methods(strategy: Strategy) -> None:
+    own = strategy.method if isinstance(strategy, MethodStrategy) else None
+    for plugin in methods_of(strategy):
+        if own is not None and plugin is not own and (isinstance(plugin, type(own)) or isinstance(own, type(plugin))):
+            name = type(strategy).__name__
+            raise InputError(
+                f"{name} brings its own {type(own).__name__}, and Run.plugins adds a second. "
+                f"Set Run.plugins = [], and bind the method's settings on {name}."
+            )
+        if hasattr(plugin, "require_model"):
+            plugin.require_model(strategy.model)
+
+
+def _announce_resume(strategy: Strategy, tasks: int, epochs: int) -> None:
+    print(f"Resuming after {tasks} tasks and {epochs} epochs.", file=sys.stderr)
+    for kind in map(type, methods_of(strategy)):
+        if not in_catalogue(kind) and "state_dict" not in vars(kind):
+            print(
+                f"Note: {kind.__name__} has no state_dict of its own, so anything that it has learned or counted by "
+                "itself starts anew. testing.check_method tells whether that changes the result.",
+                file=sys.stderr,
+            )
 
 
 def _cost(strategy: Strategy, seconds: dict[str, float]) -> dict[str, Any]:
@@ -139,8 +165,7 @@ def _train(
         done = checkpoint.restore(strategy, stream)
         folder.rewind_events(earlier_events, monitor.events)
         if folder.checkpoint.exists():
-            epoch = strategy.clock.train_exp_epochs if checkpoint.mid_task else 0
-            print(f"Resuming after {done} tasks and {epoch} epochs.", file=sys.stderr)
+            _announce_resume(strategy, done, strategy.clock.train_exp_epochs if checkpoint.mid_task else 0)
         if not checkpoint.mid_task:
             evaluate(strategy, benchmark, excluded=done == len(stages))
         for number, stage in enumerate(stages[done:], done + 1):
@@ -169,9 +194,7 @@ def execute(settings: Settings, out: str | Path | None = None) -> dict[str, Any]
         plugins = settings.make_plugins()
         benchmark = settings.make_benchmark()
         strategy = make_strategy(settings, benchmark, plugins)
-        for plugin in methods_of(strategy):
-            if hasattr(plugin, "require_model"):
-                plugin.require_model(strategy.model)
+        _require_usable_methods(strategy)
         description = describe(settings, benchmark)
         info = benchmark.prediction_info()
         info |= store_model(info["model"], settings)

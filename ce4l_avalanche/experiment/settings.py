@@ -24,7 +24,7 @@ def is_helper(target: Any) -> bool:
     return registration(target) is not None and not in_catalogue(target)
 
 
-def _defaults(target: Any, skip: int = 0) -> dict[str, Any]:
+def plain_defaults(target: Any, skip: int = 0) -> dict[str, Any]:
     """Those that can be passed with no effect, of all but the first `skip` parameters.
 
     That rules out a base class's, which the subclass may set, and any that gin may fill in from a decorated base.
@@ -70,13 +70,13 @@ class Settings:
 
     def _find_defaults(self) -> dict[Any, dict[str, Any]]:
         parts = references_in([self.scenario, self.run.strategy, self.run.plugins])
-        defaults = {target: _defaults(target) for target in (*(part.func for part in parts), Recipe, Acceleration)}
+        defaults = {target: plain_defaults(target) for target in (*(part.func for part in parts), Recipe, Acceleration)}
         head = self.scenario.keywords.get("head")
         if isinstance(head, Reference):
             own, _ = constructors(head.func)[0]
             if fixed := [name for name in list(own)[:2] if name in head.within(self.scenario.scopes).keywords]:
                 raise InputError(f"{name_of(head)}.{fixed[0]} follows from the data. Remove its binding.")
-            defaults[head.func] = _defaults(head.func, skip=2)
+            defaults[head.func] = plain_defaults(head.func, skip=2)
         return defaults
 
     def __eq__(self, other: object) -> bool:

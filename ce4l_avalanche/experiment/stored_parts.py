@@ -9,10 +9,11 @@ import numpy as np
 
 from ..errors import InputError
 from .catalogue import in_catalogue, written_name
+from .gin_files import leaves
 from .gin_names import StoredNames
 from .gin_state import as_defined, constants
 from .gin_values import Bindings, Call, Constant, Reference
-from .settings import Settings
+from .settings import Settings, plain_defaults
 
 
 def encode(value: Any) -> Any:
@@ -56,8 +57,11 @@ def store_model(arguments: dict[str, Any], settings: Settings) -> dict[str, Any]
         for scope, target in dict.fromkeys(keys)
         if (scope, target) in settings.bindings.table and target is not scenario
     ]
+    parts = [*(target for _, target in keys), *(leaf for leaf in leaves(arguments) if isinstance(leaf, type))]
+    theirs = [part for part in parts if not in_catalogue(part) and part is not scenario]
+    defaults = {written_name(target): encode(plain_defaults(target)) for target in theirs}
     model = {name: encode(value) for name, value in arguments.items()}
-    return {"scenario": written_name(scenario), "model": model, "bindings": bound}
+    return {"scenario": written_name(scenario), "model": model, "bindings": bound, "defaults": defaults}
 
 
 class StoredModel:
@@ -71,6 +75,15 @@ class StoredModel:
         self._arguments = {name: self._decode(value) for name, value in stored["model"].items()}
         for scope, owner, values in stored["bindings"]:
             self.bindings.table[scope, names.find(owner, where)] = self._decode(values)
+        for owner, values in stored.get("defaults", {}).items():
+            self._keep_defaults(names.find(owner, where), self._decode(values))
+
+    def _keep_defaults(self, target: Any, in_training: dict[str, Any]) -> None:
+        """The user may since have edited a default. The weights were trained with the old one."""
+        now = plain_defaults(target)
+        for name, value in in_training.items():
+            if name in now and now[name] != value:
+                self.bindings.table.setdefault(("", target), {}).setdefault(name, value)
 
     def arguments(self) -> dict[str, Any]:
         return copy.deepcopy(self._arguments)

@@ -3,9 +3,10 @@
 import argparse
 import functools
 import math
+import re
 from collections import OrderedDict
 from collections.abc import Callable
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -163,17 +164,35 @@ def association_loss(output: Embeddings | Tensor, answers: Tensor) -> Tensor:
     return (F.cross_entropy(logits, diagonal) + F.cross_entropy(logits.T, diagonal)) / 2
 
 
-def load_lavila(model: DualEncoder, path: Path) -> None:
-    """Load LaViLa's checkpoint strictly. Its training arguments are the only object allowed besides tensors."""
+def _training_script_objects() -> list[Any]:
+    """What LaViLa's training script stores beside the weights: its arguments with their paths, and a NumPy score."""
+    scalar = np.float64(0).__reduce__()[0]
+    numbers = [type(np.dtype(kind)) for kind in (np.float16, np.float32, np.float64, np.int32, np.int64)]
+    # A pure path opens on any system, and touches no file.
+    paths = [(PurePosixPath, f"{module}.PosixPath") for module in ("pathlib", "pathlib._local")]
+    scalars = [(scalar, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")]
+    return [argparse.Namespace, np.dtype, *numbers, *paths, *scalars]
+
+
+def _read_lavila(path: Path) -> dict[str, Tensor]:
     try:
-        with torch.serialization.safe_globals([argparse.Namespace]):
+        with torch.serialization.safe_globals(_training_script_objects()):
             stored = torch.load(path, map_location="cpu", weights_only=True)
-        weights = {key.removeprefix("module."): value for key, value in stored.get("state_dict", stored).items()}
+        return {key.removeprefix("module."): value for key, value in stored.get("state_dict", stored).items()}
     except Exception as error:  # torch raises many kinds for a damaged or unsafe file.
+        if refused := re.search(r"GLOBAL ([\w.]+)|but got <class '([\w.]+)'>", str(error)):
+            raise InputError(
+                f"{path}: holds objects other than weights ({refused[1] or refused[2]}), and loading those could run "
+                'code. If you trust the file, save its "state_dict" alone to a new one.'
+            ) from None
         raise InputError(
-            f"{path}: is missing, damaged, or holds objects other than weights ({type(error).__name__}). "
-            "Download LaViLa's checkpoint again."
+            f"{path}: is missing or damaged ({type(error).__name__}). Download LaViLa's checkpoint again."
         ) from None
+
+
+def load_lavila(model: DualEncoder, path: Path) -> None:
+    """Load LaViLa's checkpoint strictly, and without running any code from it."""
+    weights = _read_lavila(path)
     state = {}
     for key, value in weights.items():
         if key == "image_projection":

@@ -68,6 +68,9 @@ def _check_on(method: Callable[..., Any], benchmark: Benchmark, folder: Path) ->
     whole = _train(method, benchmark, folder / "whole")
     for plugin in methods_of(whole):
         require(storage_of(plugin) >= 0, f"{name_of(plugin)}.storage() must be a count.")
+        hooks = [word for word in dir(plugin) if word.startswith(("before_", "after_"))]
+        unknown = [hook for hook in hooks if not hasattr(SupervisedPlugin, hook) and callable(getattr(plugin, hook))]
+        require(not unknown, f"Avalanche never calls {name_of(plugin)}.{', '.join(unknown)}. Check the spelling.")
         lost = ", ".join(unrecorded_settings(plugin))
         require(not lost, f"{name_of(plugin)} must keep {lost} as an attribute, for a resume to notice a change.")
     again = _train(method, benchmark, folder / "again")

@@ -18,6 +18,7 @@ from ..parts import chosen_arguments, class_of, name_of
 from .common import checking, require, same_weights, short_strategy
 
 SAMPLES_TRIED = 4
+_SETTINGS_FIRST = "Store the settings first, and call super().__init__ last."
 
 
 def _first_batch(benchmark: Benchmark, stream: str) -> tuple[Any, Any, int]:
@@ -40,19 +41,30 @@ def _require_loss(benchmark: Benchmark, model: AdaptedModel) -> None:
     require(loss.isfinite() and loss.requires_grad, "loss must be finite, and have a gradient.")
 
 
+def _perfect(prediction: Any, target: Any) -> Any:
+    """The target itself, or for class scores its one-hot form. None if the prediction is neither."""
+    if np.shape(prediction) == np.shape(target):
+        return target
+    if np.ndim(prediction) == 1 and np.ndim(target) == 0 and np.issubdtype(np.asarray(target).dtype, np.integer):
+        return np.eye(len(prediction))[target]
+    return None
+
+
 def _require_directions(benchmark: Benchmark, outcomes: list[Outcome], y: Any) -> None:
-    """Where a target could stand in for its prediction, doing so must not make any metric worse."""
+    """Where a perfect prediction follows from the target, it must not make any metric worse."""
     prediction, target = outcomes[0]
-    if not (torch.is_tensor(y) and np.shape(prediction) == np.shape(target) and np.array_equal(target, y[0])):
+    if not (torch.is_tensor(y) and np.array_equal(target, y[0])) or _perfect(prediction, target) is None:
         return
+    if np.ndim(prediction) > np.ndim(target):  # An untrained model may be right on so few samples by chance.
+        outcomes = [(np.roll(_perfect(*outcome), 1), outcome[1]) for outcome in outcomes]
     untrained = score(benchmark.metrics, outcomes) or {}
-    perfect = score(benchmark.metrics, [(target, target) for _, target in outcomes]) or {}
+    perfect = score(benchmark.metrics, [(_perfect(*outcome), outcome[1]) for outcome in outcomes]) or {}
     for metric in benchmark.metrics:
         gain = perfect[metric.name] - untrained[metric.name]
         require(
             gain <= 0 if metric.lower_is_better else gain >= 0,
             f"{metric.name} is {perfect[metric.name]:g} for perfect predictions and {untrained[metric.name]:g} for "
-            f"an untrained model, but it says that {metric.better} is better.",
+            f"poor ones, but it says that {metric.better} is better.",
         )
 
 
@@ -103,9 +115,12 @@ def check_scenario(scenario: Callable[..., Benchmark], data: Folder = None) -> N
     :param data: a small data folder. None is the simulated demo.
     """
     with checking():
-        benchmark = scenario(data)
-        twin = scenario(data)
         name = name_of(scenario)
+        try:
+            benchmark = scenario(data)
+        except AttributeError as error:
+            raise AssertionError(f"{name} cannot be made: {error}. {_SETTINGS_FIRST}") from error
+        twin = scenario(data)
         require(benchmark.fingerprint == twin.fingerprint, f"{name} reads other items each time. Sort or seed them.")
         model = benchmark.make_model()
         require(isinstance(model, AdaptedModel), "model_class must make an AdaptedModel, for the adapter methods.")
@@ -117,6 +132,5 @@ def check_scenario(scenario: Callable[..., Benchmark], data: Folder = None) -> N
             class_of(scenario).without_data(**chosen_arguments(scenario)).read(benchmark.layout)
         except AttributeError as error:
             raise AssertionError(
-                f"`ce4l check` makes {name} without data, and calls its read: {error}. "
-                "Store the settings first, and call super().__init__ last."
+                f"`ce4l check` makes {name} without data, and calls its read: {error}. {_SETTINGS_FIRST}"
             ) from error

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from ...errors import InputError
+from ..finding import FileFinder
 from ..records import FeatureFile
 
 MAX_FEATURE_ROWS = 2_000_000
@@ -20,19 +21,24 @@ def features_folder(root: Path, features: Path | None) -> Path:
     return features / "features" if (features / "features").is_dir() else features
 
 
-def find_features(folder: Path, name: str, suffixes: tuple[str, ...] = (".npy", ".pt")) -> FeatureFile:
-    """The file of this video. If there is none, the one that reading will report as missing."""
-    found = [path for suffix in suffixes if (path := folder / (name + suffix)).exists()]
-    if len(found) > 1:
-        raise InputError(f"{found[0]} and {found[1]} both hold features of one video. Remove one.")
-    return FeatureFile(found[0] if found else folder / (name + suffixes[0]))
+class FeatureFinder:
+    """The feature files in a folder. A video that has none gets the first of the `suffixes`, and is missing."""
+
+    def __init__(self, folder: Path, suffixes: tuple[str, ...] = (".npy", ".pt"), channels_first: bool = False) -> None:
+        self._folder = folder
+        self._suffix = suffixes[0]
+        self._channels_first = channels_first
+        self._files = FileFinder(folder, lambda path: path.suffix.lower() in suffixes and not path.is_dir())
+
+    def find(self, video: str) -> FeatureFile:
+        return FeatureFile(self._files.find(video) or self._folder / (video + self._suffix), self._channels_first)
 
 
 def _load(path: Path) -> np.ndarray:
-    if path.suffix == ".pt":
+    if path.suffix.lower() == ".pt":
         tensor = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path)).detach()
         return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
-    if path.suffix == ".npz":
+    if path.suffix.lower() == ".npz":
         with np.load(path, allow_pickle=False) as archive:
             array = archive["arr_0"]
         return array[0] if array.ndim == 3 else array

@@ -4,11 +4,12 @@ import re
 from pathlib import Path
 
 from ...errors import InputError, suggest
+from ..features.containers import FeatureFinder
 from ..fields import frame_rate, view_name
 from ..files import read_lines
 from ..layout import PAPER_STRIDE, Layout
 from ..lists import read_bundles, read_frame_labels
-from ..records import SPLITS, FeatureFile, Records, Timeline, Video
+from ..records import SPLITS, Records, Timeline, Video
 from ..tables import read_table
 
 
@@ -53,13 +54,14 @@ class MSTCNData(Layout):
         entries, overlaps = read_bundles(self._bundles)
         self.problems += overlaps
         self._unlisted = len(set(rows) - {name for name, *_ in entries})
+        features = FeatureFinder(self.features_folder, (".npy",), channels_first=True)
         videos = []
         for name, split, where in sorted(entries):
             with self.collecting():
                 if name not in rows:
                     raise InputError(f"{where}: video {name!r} is not in {table}. Add it there.{suggest(name, rows)}")
                 row = rows[name]
-                file = FeatureFile(self.features_folder / f"{name}.npy", channels_first=True)
+                file = features.find(name)
                 view = view_name(row.text("view"), row.where)
                 videos.append(Video(row.name("task"), view, split, name, file, frame_rate(row), frame_rate(row)))
         return videos

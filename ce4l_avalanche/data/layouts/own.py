@@ -2,7 +2,7 @@
 
 import unicodedata
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from ...errors import InputError, UnavailableError, suggest
@@ -12,6 +12,7 @@ from ..layout import Layout
 from ..questions import narrations_by_video
 from ..records import SPLITS, Pair, Query, Records, Segment, Span, Video
 from ..tables import Row, read_table
+from ..video.provenance import frame_second
 
 
 def _listed(cell: str) -> tuple[str, ...]:
@@ -28,6 +29,9 @@ class OwnData(Layout):
     def __init__(self, root: Path, features: Path | None = None, split: str | int | None = None) -> None:
         super().__init__(root, features, split)
         self._refused: set[str] = set()
+        self._given_fps: set[str] = set()
+        # Rows of one video mostly follow each other.
+        self._frame_times = lru_cache(maxsize=256)(lambda name: self.extracted.frame_times(name))
 
     @cached_property
     def _videos(self) -> dict[str, Video]:
@@ -41,6 +45,8 @@ class OwnData(Layout):
                 if name in videos:
                     raise repeated_video(name, videos[name].split, video.split, row.where)
                 videos[name] = video
+                if row.get("fps"):
+                    self._given_fps.add(name)
         self._refused -= set(videos)
         return videos
 
@@ -64,6 +70,10 @@ class OwnData(Layout):
             end: float = row.integer(f"{prefix}end_frame")
             seconds = (start / video.fps, end / video.fps) if video.fps else None
             scale = video.rate / video.fps if video.rate and video.fps else 1.0
+            times = None if video.name in self._given_fps else self._frame_times(video.name)
+            if times is not None and video.rate and 0 <= start < end:
+                seconds = frame_second(times, int(start), video.rate), frame_second(times, int(end), video.rate)
+                return clip_span(video, seconds[0] * video.rate, seconds[1] * video.rate, row.where), seconds
         else:
             start, end = seconds = row.number(f"{prefix}start"), row.number(f"{prefix}end")
             if video.rate is None and video.features.path.exists():

@@ -1,77 +1,140 @@
 """`ce4l extract`: one feature file for each video."""
 
+import re
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import torch
-from filelock import FileLock, Timeout
-from tqdm import tqdm
+from filelock import FileLock
 
 from ...errors import InputError, raise_problems, require_range
 from ..features.audit import survey
-from ..features.containers import require_finite
-from ..files import atomic, read_versioned, write_json
+from ..files import write_json
 from ..layout import Layout
-from ..records import FeatureFile, Video
-from .decoding import VideoFile
-from .encoders import FrameEncoder, weights_digest
-from .provenance import EXTRACTION_FILE, EXTRACTION_FORMAT, read_extraction
+from ..records import Video
+from .encoders import FindClass, load_encoder, weights_digest
+from .pipeline import Pipeline, Window
+from .provenance import EXTRACTION_FILE, EXTRACTION_FORMAT, FeatureFolder
+from .writing import write_features
 
 
-def _source(video: Video) -> list[int]:
-    status = video.footage.stat()
-    return [status.st_size, status.st_mtime_ns]
+@dataclass
+class Request:
+    """The options of `ce4l extract`. `window`, `step_seconds` and `causal` are the folder's where they are left out."""
+
+    encoder: str
+    weights: Path | None = None
+    fps: float = 5.0
+    window: int | None = None
+    step_seconds: float | None = None
+    causal: bool = False
+    batch_size: int = 32
+    shard: str | None = None
+    redo: bool = False
 
 
-def _is_current(video: Video, folder: Path) -> bool:
-    note = folder / f"{video.name}.json"
-    if not note.exists() or survey([FeatureFile(folder / f"{video.name}.npy")])[1]:
+@dataclass
+class Outcome:
+    extracted: int
+    up_to_date: int
+    problems: list[str]
+
+
+def _share(videos: Sequence[Video], shard: str | None) -> list[Video]:
+    """Every N-th video. I may count from 0 or from 1: N/N is the same shard as 0/N."""
+    if shard is None:
+        return list(videos)
+    match = re.fullmatch(r"(\d+)/([1-9]\d*)", shard.strip())
+    if not match or int(match[1]) > int(match[2]):
+        raise InputError(f"--shard is {shard!r}. Write I/N, such as 0/4, with I at most N.")
+    index, count = map(int, match.groups())
+    return sorted(videos, key=lambda video: video.name)[index % count :: count]
+
+
+def _require_same_settings(
+    folder: FeatureFolder, request: Request, digest: str | None, videos: Sequence[Video]
+) -> None:
+    if folder.extraction is None:
+        if any(video.features.path.exists() for video in videos):
+            raise InputError(f"{folder.path}: already holds features from elsewhere. Choose another with --features.")
+        return
+    asked: dict[str, Any] = {"encoder": request.encoder, "weights_sha256": digest, "fps": request.fps}
+    of_window = {"frames": request.window, "step": request.step_seconds, "causal": request.causal}
+    asked |= {name: value for name, value in of_window.items() if value}
+    earlier = folder.extraction | (folder.extraction.get("window") or {})
+    for name, value in asked.items():
+        if earlier.get(name) != value:
+            raise InputError(
+                f"{folder.path}: was extracted with {name} {earlier.get(name)!r}, not {value!r}. "
+                "Choose another folder with --features."
+            )
+
+
+def _is_current(video: Video, folder: FeatureFolder, redo: bool) -> bool:
+    record = folder.record(video.name) if folder.extraction else None
+    if folder.extraction is None or record is None or survey([video.features])[1] or record.change(video):
         return False
-    return not video.footage.exists() or read_versioned(note, EXTRACTION_FORMAT)["source"] == _source(video)
-
-
-def extract(
-    layout: Layout, encoder: str, weights: Path | None, fps: float, device: torch.device, batch_size: int
-) -> tuple[int, int, list[str]]:
-    """Returns how many videos were extracted, how many were up to date, and why the others failed."""
-    require_range(0.01, 240, fps=fps)
-    require_range(1, batch_size=batch_size)
-    layout.require_extractable(fps)
-    videos, folder = layout.videos(), layout.features_folder
-    raise_problems(layout.problems)
-    settings = {"encoder": encoder, "weights_sha256": weights_digest(weights), "fps": fps}
-    earlier = read_extraction(folder)
-    if earlier is None and any(video.features.path.exists() for video in videos):
-        raise InputError(f"{folder}: already holds features from elsewhere. Choose another folder with --features.")
-    if earlier is not None and (changed := [key for key in settings if earlier[key] != settings[key]]):
-        raise InputError(
-            f"{folder}: was extracted with {changed[0]} {earlier[changed[0]]!r}, not {settings[changed[0]]!r}. "
-            "Choose another folder with --features."
-        )
-    todo = [video for video in videos if not _is_current(video, folder)]
-    if not todo:
-        return 0, len(videos), []
-    model, problems = FrameEncoder(encoder, weights, device, batch_size), []
-    folder.mkdir(parents=True, exist_ok=True)
+    if record.folder_format != (EXTRACTION_FORMAT if redo else folder.extraction["format"]):
+        return False
     try:
-        with FileLock(folder / ".lock", timeout=0):
-            recorded = {"format": EXTRACTION_FORMAT, "weights": weights and str(weights.absolute())}
-            write_json(folder / EXTRACTION_FILE, recorded | settings)
-            for video in tqdm(todo, "Extracting", unit="video"):
-                target = folder / f"{video.name}.npy"
-                try:
-                    # Features of a video that has since changed must not outlive a failure to replace them.
-                    target.unlink(missing_ok=True)
-                    opened = VideoFile(video.footage)
-                    rows = model.encode(opened, fps)
-                    require_finite(FeatureFile(video.footage), rows)
-                except InputError as error:
-                    problems.append(str(error))
-                    continue
-                with atomic(target) as partial, partial.open("wb") as file:
-                    np.save(file, rows)
-                note = {"format": EXTRACTION_FORMAT, "source": _source(video), "video_fps": opened.fps}
-                write_json(folder / f"{video.name}.json", note)
-    except Timeout:
-        raise InputError(f"{folder}: another process is extracting into it. Wait for it to end.") from None
-    return len(todo) - len(problems), len(videos) - len(todo), problems
+        folder.frame_times(video.name)
+    except InputError:
+        return False
+    return True
+
+
+def _open_pipeline(
+    layout: Layout, request: Request, digest: str | None, device: torch.device, find_class: FindClass | None
+) -> tuple[FeatureFolder, Pipeline]:
+    """Load the encoder, and only then claim the folder for it. Of several shards, the first to get here does that."""
+    encoder = load_encoder(request.encoder, request.weights, find_class)
+    if encoder.assumption:
+        print(f"Assuming that {encoder.assumption}.", file=sys.stderr)
+    window = Window.choose(encoder, request.window, request.step_seconds, request.causal)
+    fresh = Pipeline(encoder, encoder.preprocessing, window, request.fps, device, request.batch_size)
+    fresh.try_once()
+
+    layout.features_folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(layout.features_folder / ".lock"):
+        folder = FeatureFolder(layout.features_folder)
+        _require_same_settings(folder, request, digest, layout.videos())
+        weights = request.weights and str(request.weights.absolute())
+        extraction = folder.extraction
+        if extraction is None or (request.redo and extraction["format"] < EXTRACTION_FORMAT):
+            extraction = {"format": EXTRACTION_FORMAT, "encoder": request.encoder, "weights_sha256": digest}
+            extraction |= fresh.settings()
+        folder.extraction = extraction | {"weights": weights}  # The file may have moved.
+        write_json(folder.path / EXTRACTION_FILE, folder.extraction)
+    return folder, Pipeline.recorded(encoder, folder.extraction, device, batch_size=request.batch_size)
+
+
+def extract(layout: Layout, request: Request, device: torch.device, find_class: FindClass | None = None) -> Outcome:
+    """Extract the videos that are new, changed or damaged. One that fails does not stop the others."""
+    require_range(0.01, 240, fps=request.fps)
+    require_range(1, batch_size=request.batch_size)
+    layout.require_extractable(request.fps)
+    every_video = layout.videos()
+    raise_problems(layout.problems)
+    videos = _share(every_video, request.shard)
+    digest = weights_digest(request.weights)
+    folder = FeatureFolder(layout.features_folder)
+    _require_same_settings(folder, request, digest, every_video)
+
+    problems = [layout.ambiguous_footage[video.name] for video in videos if video.name in layout.ambiguous_footage]
+    videos = [video for video in videos if video.name not in layout.ambiguous_footage]
+    todo = [video for video in videos if not _is_current(video, folder, request.redo)]
+    if not todo:
+        return Outcome(0, len(videos), problems)
+    if request.redo:  # Half a redo would leave a folder that cannot be used, so it must be able to finish.
+        gone = [video for video in every_video if video.features.path.exists() and not video.footage.exists()]
+        raise_problems([f"{video.footage}: video is missing, so its features cannot be redone." for video in gone])
+
+    folder, pipeline = _open_pipeline(layout, request, digest, device, find_class)
+    if pipeline.window:
+        first, last = pipeline.window.offsets[0], pipeline.window.offsets[-1]
+        print(f"Each row sees {pipeline.window.frames} frames, from {first:+g} s to {last:+g} s.", file=sys.stderr)
+    failures = write_features(todo, folder, pipeline)
+    return Outcome(len(todo) - len(failures), len(videos) - len(todo), problems + failures)

@@ -10,7 +10,7 @@ from typing import Any
 
 from ....errors import InputError, UnavailableError
 from ...derived import ANTICIPATION_GAP_SECONDS, PLAN_STEPS, Candidate, checked_pairs, clip_span, context_span, windows
-from ...features.containers import find_features
+from ...features.containers import FeatureFinder
 from ...fields import safe_id
 from ...files import read_json, read_lines
 from ...layout import PAPER_STRIDE, Layout
@@ -44,6 +44,7 @@ class EgoExoLearnBenchmarks(Layout):
     stride = PAPER_STRIDE
     videos_have_splits = False
     associates_footage = True
+    footage_is_seekable = True
     how_to_get_features = "Download them."
 
     @classmethod
@@ -86,11 +87,14 @@ class EgoExoLearnBenchmarks(Layout):
     @cached_property
     def _meta(self) -> dict[str, tuple[Video, int]]:
         path, footage = self.root / META, self._folder("videos")
+        features = FeatureFinder(
+            self.features_folder, (".npy", ".pt") if self.extracted.extraction else (".pt", ".npy")
+        )
         meta = {}
         try:
             for entry in read_json(path):
                 name = safe_id(entry["video_uid"], str(path))
-                file = find_features(self.features_folder, name, (".pt", ".npy"))
+                file = features.find(name)
                 if (entry.get("scene"), entry["view"]) != ("lab", "exo"):  # Their stated lengths are wrong.
                     file = replace(file, expected_rows=round(entry["num_frames"] / entry["fps"] * CLIP_RATE))
                 mp4 = (self.root if (self.root / f"{name}.mp4").exists() else footage) / f"{name}.mp4"
@@ -126,7 +130,8 @@ class EgoExoLearnBenchmarks(Layout):
             raise InputError(f"{path}: is not EgoExoLearn's list of steps ({error!r}). Download it again.") from None
 
     def timelines(self) -> Records[Timeline]:
-        folder, features = self._annotations(SEGMENTATION), self._folder(I3D)
+        folder = self._annotations(SEGMENTATION)
+        features = FeatureFinder(self._folder(I3D), (".pt", ".npy"))
         classes = ["background", *self._step_names()]
         ids = {str(number): number for number in range(len(classes))}
         entries, overlaps = read_bundles(
@@ -137,7 +142,7 @@ class EgoExoLearnBenchmarks(Layout):
         for name, split, where in entries:
             with self.collecting():
                 video = self._video(name, split, where)
-                video = replace(video, features=find_features(features, name, (".pt", ".npy")), rate=I3D_RATE)
+                video = replace(video, features=features.find(name), rate=I3D_RATE)
                 path = folder / "gts_fps25" / f"{name}.txt"
                 labels = read_frame_labels(path, ids, f"Labels run from 0 to {len(classes) - 1}: restore the file.")
                 items.append(Timeline(*video.place, video, labels, str(path), frames=self.stated_frames(video)))

@@ -1,0 +1,63 @@
+"""A folder of numbered images as a video."""
+
+import itertools
+import re
+from collections.abc import Generator, Iterator
+from pathlib import Path
+
+import av
+import numpy as np
+from PIL import Image, ImageOps
+
+from ...errors import InputError
+from .pictures import Picture, require_short_enough
+
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+
+
+def images_in(folder: Path) -> Iterator[Path]:
+    """Hidden files, such as the ._ copies that macOS leaves, are not among them."""
+    return (path for path in folder.iterdir() if path.suffix.lower() in IMAGE_SUFFIXES and path.name[0] != ".")
+
+
+def numbered_images(folder: Path) -> list[Path]:
+    """In the order of the last number in their names. A gap would shift every later frame, so it is refused."""
+    numbered = []
+    for path in images_in(folder):
+        numbers = re.findall(r"[0-9]+", path.stem)
+        if not numbers:
+            raise InputError(f"{path}: has no number, so it has no place among the frames. Move it out of the folder.")
+        numbered.append((int(numbers[-1]), path))
+    if not numbered:
+        raise InputError(f"{folder}: holds no images. Put the video's frames in it.")
+    numbered.sort()
+    for (number, path), (following, next_path) in itertools.pairwise(numbered):
+        if following == number:
+            raise InputError(f"{path} and {next_path.name} have the same number. Keep one series in the folder.")
+        if following != number + 1:
+            raise InputError(
+                f"{folder}: has no image between {path.name} and {next_path.name}. "
+                "Restore the missing frames, or number the images one by one."
+            )
+    return [path for _, path in numbered]
+
+
+def _read_image(path: Path) -> av.VideoFrame:
+    try:
+        with Image.open(path) as stored:
+            image = ImageOps.exif_transpose(stored)
+            if image.mode.startswith("I"):  # PIL would clip 16-bit grey, and not scale it.
+                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+            return av.VideoFrame.from_ndarray(np.asarray(image.convert("RGB")), format="rgb24")
+    except (OSError, SyntaxError, ValueError):
+        raise InputError(f"{path}: image is truncated or damaged. Copy or download it again.") from None
+
+
+def read_image_folder(folder: Path, fps: float | None) -> Generator[Picture, None, None]:
+    """Image n, counted from 0 whatever the first is called, starts at second n / `fps`."""
+    if fps is None:
+        raise InputError(f"{folder}: images have no frame rate. Give its fps in videos.csv, or to predict as --fps.")
+    paths = numbered_images(folder)
+    require_short_enough(folder, len(paths) / fps)
+    for number, path in enumerate(paths):
+        yield Picture(_read_image(path), number / fps, (number + 1) / fps)

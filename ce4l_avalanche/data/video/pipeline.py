@@ -1,0 +1,255 @@
+"""From videos to rows of features. Several videos are decoded while the encoder works on batches of them all."""
+
+import array
+import queue
+import threading
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from ...errors import InputError, require_range
+from .decoding import read_pictures, sample_windows
+from .encoders import Encoder
+from .pictures import Picture, Scaler
+from .preprocessing import Preprocessing
+
+WINDOW_SECONDS = 2.0
+MAX_WINDOW = 1024
+MAX_DECODERS = 16
+
+
+@dataclass(frozen=True)
+class Window:
+    """The frames that a video model sees for one row: `step` seconds apart, around the row's time or up to it."""
+
+    frames: int
+    step: float
+    causal: bool
+
+    @property
+    def offsets(self) -> list[float]:
+        before = self.frames - 1 if self.causal else self.frames // 2
+        return [(place - before) * self.step for place in range(self.frames)]
+
+    @classmethod
+    def choose(cls, encoder: Encoder, frames: int | None, step: float | None, causal: bool) -> "Window | None":
+        """From the options of `ce4l extract`. An image model has none."""
+        require_range(1, MAX_WINDOW, window=frames)
+        require_range(0.001, 60, step_seconds=step)
+        if encoder.window is None:
+            if frames or step or causal:
+                raise InputError("This encoder takes single pictures. Leave out --window, --step-seconds and --causal.")
+            return None
+        if encoder.fixed_window and frames not in (None, encoder.window):
+            raise InputError(f"This encoder takes exactly {encoder.window} frames. Leave out --window.")
+        frames = frames or encoder.window
+        return cls(frames, step or WINDOW_SECONDS / frames, causal)
+
+
+class Source(NamedTuple):
+    """A video file, or a folder of images with its frame rate."""
+
+    path: Path
+    folder_fps: float | None = None
+
+
+class Rows(NamedTuple):
+    """The next rows [N, C] of the source at this place in the list."""
+
+    place: int
+    values: np.ndarray
+
+
+class End(NamedTuple):
+    """A source's last event: the start of each frame and the end of the last, or else why it failed."""
+
+    place: int
+    times: np.ndarray | None
+    error: Exception | None = None
+
+
+class _Crops(NamedTuple):
+    """The pictures [H, W, 3] of one row."""
+
+    place: int
+    pictures: list[np.ndarray]
+
+
+class _Stopped(Exception):
+    pass
+
+
+class Pipeline:
+    """An encoder with all that decides its rows.
+
+    :param batch_size: frames in a batch. A video model gets as many whole windows as fit, and at least one.
+    """
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        preprocessing: Preprocessing,
+        window: Window | None,
+        fps: float,
+        device: torch.device,
+        batch_size: int = 32,
+    ) -> None:
+        self.encoder = encoder.to(device).eval()
+        self.preprocessing = preprocessing
+        self.window = window
+        self.fps = fps
+        self.device = device
+        self.rows_at_once = max(1, batch_size // (window.frames if window else 1))
+
+    @classmethod
+    def recorded(cls, encoder: Encoder, extraction: dict[str, Any], device: torch.device, **options: int) -> "Pipeline":
+        """With the settings of an earlier extraction, whatever the encoder would choose today."""
+        if "preprocessing" in extraction:
+            preprocessing = Preprocessing(**extraction["preprocessing"])
+        else:
+            preprocessing = encoder.preprocessing.as_in_the_first_release()
+        window = Window(**extraction["window"]) if extraction.get("window") else None
+        return cls(encoder, preprocessing, window, extraction["fps"], device, **options)
+
+    def settings(self) -> dict[str, Any]:
+        """For `recorded`."""
+        window = self.window and asdict(self.window)
+        return {"fps": self.fps, "preprocessing": asdict(self.preprocessing), "window": window}
+
+    def crops(self, pictures: Iterable[Picture]) -> Iterator[list[np.ndarray]]:
+        """For each row, its pictures [H, W, 3]."""
+        scaler = Scaler(self.preprocessing.interpolation if self.preprocessing.scaler == "ffmpeg" else "bilinear")
+        offsets = self.window.offsets if self.window else [0.0]
+        return sample_windows(pictures, self.fps, offsets, lambda picture: self.preprocessing.crop(picture, scaler))
+
+    def encode(self, crops: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
+        """The pictures of B rows -> [B, C]."""
+        with torch.inference_mode(), torch.autocast(self.device.type, enabled=self.device.type == "cuda"):
+            pixels = self.preprocessing.normalise(torch.from_numpy(np.array(crops)).to(self.device))
+            pixels = pixels if self.window else pixels[:, 0]
+            rows = self.encoder(pixels)
+        if not isinstance(rows, torch.Tensor) or rows.ndim != 2 or len(rows) != len(crops):
+            found = list(rows.shape) if isinstance(rows, torch.Tensor) else f"a {type(rows).__name__}"
+            raise InputError(
+                f"The encoder turns {list(pixels.shape)} into {found}. It must give [{len(crops)}, channels]."
+            )
+        return rows.float().cpu().numpy()
+
+    def try_once(self) -> None:
+        """On a blank input, so that an encoder that cannot take this window fails before anything is written."""
+        blank = np.zeros((*np.broadcast_to(self.preprocessing.size, 2), 3), np.uint8)
+        frames = self.window.frames if self.window else 1
+        try:
+            self.encode([[blank] * frames])
+        except (RuntimeError, ValueError, IndexError, TypeError, AssertionError) as error:
+            if isinstance(error, InputError):
+                raise
+            cause = str(error).strip().partition("\n")[0] or type(error).__name__
+            raise InputError(f"The encoder fails on {frames} pictures of {list(blank.shape[:2])}: {cause}") from error
+
+    def run(self, sources: Sequence[Source]) -> Generator[Rows | End, None, None]:
+        """Each source's rows in order, and then its end. The sources' events interleave."""
+        batch: list[_Crops] = []
+        ends: list[End] = []
+        with closing(_Decoders(self, sources)) as decoders:
+            for event in decoders:
+                if isinstance(event, End):
+                    ends.append(event)
+                else:
+                    batch.append(event)
+                if len(batch) == self.rows_at_once:
+                    yield from self._rows(batch)
+                    batch = []
+                if not batch:  # Otherwise some rows of a source that has ended may still be waiting.
+                    yield from ends
+                    ends = []
+        yield from self._rows(batch)
+        yield from ends
+
+    def _rows(self, batch: list[_Crops]) -> Iterator[Rows]:
+        if batch:
+            values = self.encode([crops.pictures for crops in batch])
+            places = np.array([crops.place for crops in batch])
+            yield from (Rows(place, values[places == place]) for place in dict.fromkeys(places.tolist()))
+
+    def rows_of(self, sources: Sequence[Source]) -> list[np.ndarray]:
+        """Each source's features [T, C], in memory."""
+        parts: list[list[np.ndarray]] = [[] for _ in sources]
+        with closing(self.run(sources)) as events:
+            for event in events:
+                if isinstance(event, Rows):
+                    parts[event.place].append(event.values)
+                elif event.error:
+                    raise event.error
+        return [np.concatenate(found) for found in parts]
+
+
+class _Decoders:
+    """Threads that each decode one source at a time. A bounded queue holds them back when the encoder is slower."""
+
+    def __init__(self, pipeline: Pipeline, sources: Sequence[Source]) -> None:
+        self._pipeline = pipeline
+        self._count = len(sources)
+        self._waiting: queue.SimpleQueue[tuple[int, Source]] = queue.SimpleQueue()
+        for numbered in enumerate(sources):
+            self._waiting.put(numbered)
+        self._events: queue.Queue[_Crops | End] = queue.Queue(2 * pipeline.rows_at_once)
+        self._stop = threading.Event()
+
+        cores = min(torch.get_num_threads(), MAX_DECODERS)
+        count = max(1, min(cores, len(sources)))
+        self._threads_each = cores // count
+        self._threads = [threading.Thread(target=self._work, daemon=True) for _ in range(count)]
+        for thread in self._threads:
+            thread.start()
+
+    def __iter__(self) -> Iterator[_Crops | End]:
+        ended = 0
+        while ended < self._count:
+            event = self._events.get()
+            if isinstance(event, End):
+                ended += 1
+                if event.error and not isinstance(event.error, InputError):
+                    raise event.error
+            yield event
+
+    def close(self) -> None:
+        self._stop.set()
+        for thread in self._threads:
+            thread.join()
+
+    def _put(self, event: _Crops | End) -> None:
+        while not self._stop.is_set():
+            with suppress(queue.Full):
+                return self._events.put(event, timeout=0.1)
+        raise _Stopped
+
+    def _work(self) -> None:
+        with suppress(queue.Empty, _Stopped):
+            while True:
+                place, source = self._waiting.get_nowait()
+                try:
+                    end = End(place, self._decode(place, source))
+                except Exception as error:  # The main thread decides what to do about it.
+                    end = End(place, None, error)
+                self._put(end)
+
+    def _decode(self, place: int, source: Source) -> np.ndarray:
+        times = array.array("d")
+
+        def timed(pictures: Iterable[Picture]) -> Iterator[Picture]:
+            for picture in pictures:
+                if self._stop.is_set():
+                    raise _Stopped
+                times[-1:] = array.array("d", [picture.start, picture.end])  # It starts where the last one ended.
+                yield picture
+
+        with closing(read_pictures(*source, threads=self._threads_each)) as pictures:
+            for crops in self._pipeline.crops(timed(pictures)):
+                self._put(_Crops(place, crops))
+        return np.array(times)
