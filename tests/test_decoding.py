@@ -167,13 +167,33 @@ def test_a_hole_in_the_middle_is_named(tmp_path, name):
         pictures_at(path)
 
 
+@pytest.mark.parametrize("name", ["v.avi", "jpeg.avi", "v.mjpeg", "v.h264", "v.mkv", "v.ts", "v.wmv", "v.flv"])
+def test_a_download_that_left_zeros_is_named(tmp_path, name):
+    ffmpeg("-f", "lavfi", "-i", "testsrc2=s=96x64:d=3", *["-c:v", "mjpeg"] * ("jpeg" in name), path := tmp_path / name)
+    content = path.read_bytes()
+    for share in (0.4, 0.5, 0.6, 0.7, 0.8):
+        path.write_bytes(content[: int(share * len(content))].ljust(len(content), b"\0"))
+        with pytest.raises(InputError, match="truncated or damaged"):
+            pictures_at(path)
+
+
+@pytest.mark.parametrize("pattern", ["{0}_cam1", "cam2_{0:04}", "{0}_at_{1}ms"])
+def test_the_number_that_counts_up_orders_the_images(tmp_path, pattern):
+    for number in range(12):
+        Image.fromarray(bars(number)).save(tmp_path / f"{pattern.format(number, 40 * number)}.png")
+    assert numbers(pictures_at(tmp_path, 1, folder_fps=1)) == list(range(12))
+    Image.fromarray(bars(0)).save(tmp_path / "depth_12.png")
+    with pytest.raises(InputError, match="two series"):
+        pictures_at(tmp_path, 1, folder_fps=1)
+
+
 def test_a_refusal_names_its_cause(tmp_path):
     (tmp_path / "empty.mp4").touch()
     (tmp_path / "page.webm").write_text("<html>Not found</html>")
     ffmpeg("-f", "lavfi", "-i", "sine=d=1", tmp_path / "sound.mp4")
     write_video(tmp_path / "long.mp4", np.arange(8) * 3600)
     causes = {"empty.mp4": "is empty", "gone.mp4": "is missing", "sound.mp4": "no video stream", "long.mp4": "6 hours"}
-    for name, cause in (causes | {"page.webm": "not a video|damaged"}).items():
+    for name, cause in (causes | {"page.webm": "is text and not a video"}).items():
         with pytest.raises(InputError, match=cause):
             pictures_at(tmp_path / name)
 

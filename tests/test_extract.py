@@ -140,6 +140,9 @@ def test_a_changed_video_is_named_and_a_copied_one_is_not(root, tmp_path, ce4l):
         assert "1 videos differ from those that their features were extracted from: b.mp4" in ce4l(*command)
     assert "1 videos extracted" in ce4l("extract", root, READER)
     assert rows(root, "b")[0] == 77
+    os.truncate(root / "videos/b.mp4", 900)
+    assert "that it replaced were removed" in ce4l("extract", root, READER, code=2)
+    assert not (root / "features/b.npy").exists()
 
 
 def test_shards_at_once_fill_one_folder(tmp_path, ce4l):

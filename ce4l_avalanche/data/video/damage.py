@@ -21,6 +21,7 @@ _TS_PACKETS = ((188, 0), (192, 4), (204, 0))
 _TS_SYNC = 0x47
 _ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 _ASF_DATA_HEADER = 50
+_BLANK_TAIL = 512
 _DV_BLOCK_SEQUENCE = 12_000
 _OGG_LARGEST_PAGE = 65_307
 _HARMLESS = ("chapter", "timecode", "cover art")
@@ -151,6 +152,7 @@ class Audit:
         self._kind = container.format.name
         self._indexed = len(stream.index_entries) if self._kind == "avi" else 0
         self._count = 0
+        self._last_dts = 0
         self._last_second = 0.0
         self._last_byte = 0
         self._doubted = 0
@@ -166,6 +168,7 @@ class Audit:
             raise damaged(self._path, "a packet is incomplete")
         if packet.stream is self._stream:
             self._count += 1
+            self._last_dts = packet.dts or 0
             self._follow_breaks(packet)
 
     def _follow_breaks(self, packet: av.Packet) -> None:
@@ -193,8 +196,17 @@ class Audit:
             raise damaged(self._path, f"it ends after {self._last_second:.1f} of {stated:.1f} seconds")
         if self._count < self._indexed:
             raise damaged(self._path, f"it holds {self._count} of the {self._indexed} frames in its index")
+        if self._was_never_filled():
+            raise damaged(self._path, "its end is blank")
         if self._lacks_data():
             raise damaged(self._path, "part of its data is missing")
+
+    def _was_never_filled(self) -> bool:
+        """A download that reserves its space and then stops leaves zeros. In AVI they may also be padding."""
+        flags = av.format.Flags(self._container.format.flags)
+        is_raw = av.format.Flags.no_timestamps in flags or self._kind == "jpeg_pipe"
+        is_short = self._kind == "avi" and self._last_dts + 1 < self._stream.frames
+        return (is_raw or is_short) and not any(_read(self._path, -_BLANK_TAIL, _BLANK_TAIL))
 
     def _lacks_data(self) -> bool:
         size = self._path.stat().st_size

@@ -69,7 +69,7 @@ def _require_same_settings(
         if earlier.get(name) != value:
             raise InputError(
                 f"{folder.path}: was extracted with {name} {earlier.get(name)!r}, not {value!r}. "
-                "Choose another folder with --features."
+                "Repeat the options that made it, or choose another folder with --features."
             )
 
 

@@ -20,20 +20,29 @@ def images_in(folder: Path) -> Iterator[Path]:
     return (path for path in folder.iterdir() if path.suffix.lower() in IMAGE_SUFFIXES and path.name[0] != ".")
 
 
-def numbered_images(folder: Path) -> list[Path]:
-    """In the order of the last number in their names. A gap would shift every later frame, so it is refused."""
-    numbered = []
-    for path in images_in(folder):
-        numbers = re.findall(r"[0-9]+", path.stem)
-        if not numbers:
+def _numbers(paths: list[Path]) -> list[int]:
+    """Of the numbers in each name, the one that counts the frames: the last that is different in every name."""
+    for path in paths:
+        if not re.search("[0-9]", path.stem):
             raise InputError(f"{path}: has no number, so it has no place among the frames. Move it out of the folder.")
-        numbered.append((int(numbers[-1]), path))
-    if not numbered:
+    for path, other in itertools.pairwise(paths):
+        if re.split("[0-9]+", path.stem.casefold()) != re.split("[0-9]+", other.stem.casefold()):
+            raise InputError(f"{path} and {other.name} are of two series. Keep one in the folder.")
+    columns = list(zip(*(map(int, re.findall("[0-9]+", path.stem)) for path in paths), strict=True))
+    distinct = [column for column in columns if len(set(column)) == len(paths)]
+    unbroken = [column for column in distinct if max(column) - min(column) < len(paths)]
+    return list((unbroken or distinct or columns)[-1])
+
+
+def numbered_images(folder: Path) -> list[Path]:
+    """In the order of their numbers. A gap would shift every later frame, so it is refused."""
+    paths = sorted(images_in(folder))
+    if not paths:
         raise InputError(f"{folder}: holds no images. Put the video's frames in it.")
-    numbered.sort()
+    numbered = sorted(zip(_numbers(paths), paths, strict=True))
     for (number, path), (following, next_path) in itertools.pairwise(numbered):
         if following == number:
-            raise InputError(f"{path} and {next_path.name} have the same number. Keep one series in the folder.")
+            raise InputError(f"{path} and {next_path.name} have the same number. Keep one series, numbered one by one.")
         if following != number + 1:
             raise InputError(
                 f"{folder}: has no image between {path.name} and {next_path.name}. "

@@ -144,7 +144,7 @@ class FeatureFolder:
         if changes:
             notes.append(
                 f"{len(changes):,} videos differ from those that their features were extracted from: "
-                f"{_some(changes)}. `ce4l extract` brings them up to date"
+                f"{_some(changes)}. To bring them up to date, repeat the `ce4l extract` command"
             )
         if left:
             problems.append(

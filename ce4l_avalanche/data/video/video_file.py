@@ -1,5 +1,6 @@
 """Decoding a video file in order, with PyAV."""
 
+import string
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -102,6 +103,11 @@ class _OpenFile:
         audit.finish()
 
 
+def _is_text(path: Path) -> bool:
+    with path.open("rb") as file:
+        return set(file.read(64)) <= set(string.printable.encode())
+
+
 @contextmanager
 def _opened(path: Path) -> Iterator[_OpenFile]:
     if not path.is_file():
@@ -115,6 +121,10 @@ def _opened(path: Path) -> Iterator[_OpenFile]:
         except PermissionError:
             raise InputError(f"{path}: may not be read. Change its permissions.") from None
         except av.FFmpegError:
+            if _is_text(path):
+                raise InputError(
+                    f"{path}: is text and not a video, such as a web page or a Git LFS pointer. Fetch the video itself."
+                ) from None
             if log:
                 raise damaged(path, log[0][2]) from None
             raise InputError(f"{path}: is not a video, or its start is damaged. Replace it with the video.") from None

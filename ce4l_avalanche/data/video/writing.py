@@ -65,11 +65,13 @@ class _FeatureWriter:
         self._lock.release()
 
 
-def _drop_if_stale(video: Video, folder: FeatureFolder) -> None:
-    """Features of a video that has since changed must not outlive a failure to replace them."""
+def _drop_if_stale(video: Video, folder: FeatureFolder) -> bool:
+    """Features of a video that has since changed must not outlive a failure to replace them. Returns if any went."""
     record = folder.record(video.name)
-    if record is not None and record.change(video):
-        video.features.path.unlink(missing_ok=True)
+    if record is None or not record.change(video) or not video.features.path.exists():
+        return False
+    video.features.path.unlink()
+    return True
 
 
 class _Writers:
@@ -94,7 +96,8 @@ class _Writers:
             self.failures[place] = f"{video.footage}: another process is extracting it. Give each its own --shard."
         except InputError as error:
             self.failures[place] = str(error)
-            _drop_if_stale(video, self._folder)
+            if _drop_if_stale(video, self._folder):
+                self.failures[place] += " The features of the file that it replaced were removed."
         if isinstance(event, End) and place in self._open:
             self._open.pop(place).close()
 
