@@ -132,6 +132,26 @@ def test_files_are_found_in_any_form_and_no_name_collides(tmp_path, ce4l):
     assert not ContinualRecognition(root).simulated
 
 
+def test_frame_numbers_need_the_videos_record_under_any_form_of_its_id(tmp_path, ce4l):
+    root = data_folder(tmp_path / "data", ["café", "b", "c"])
+    ce4l("extract", root, READER)
+    for table in ("videos.csv", "segments.csv"):
+        (root / table).write_text((root / table).read_text().replace("café", unicodedata.normalize("NFD", "Café")))
+    assert [(s.span.start, s.span.stop) for s in open_layout(root).segments().items[:2]] == [(0, 5), (5, 10)]
+    assert "3 up to date" in ce4l("extract", root, READER)
+    shutil.rmtree(root / "features/ce4l-records")
+    assert "has lost its record" in ce4l("check", root, code=2)
+    assert "3 videos extracted" in ce4l("extract", root, READER)
+
+
+def test_ids_may_differ_in_letter_case_alone(tmp_path, ce4l):
+    root = data_folder(tmp_path / "data", ["a", "A"])
+    for shard in "01":
+        assert "1 videos extracted" in ce4l("extract", root, READER, f"--shard={shard}/2")
+    assert [rows(root, name)[0] for name in "aA"] == [0, 1000]
+    assert "2 up to date" in ce4l("extract", root, READER)
+
+
 def test_a_changed_video_is_named_and_a_copied_one_is_not(root, tmp_path, ce4l):
     ce4l("extract", root, READER)
     os.utime(root / "videos/a.mp4", (0, 0))

@@ -148,6 +148,19 @@ def test_extracted_features_and_a_run_on_them(tmp_path, ce4l):
     finish(ce4l, folder / "run", data, stored)
 
 
+def test_features_extracted_in_format_2(tmp_path, ce4l):
+    data = shutil.copytree(STORED.parent / "format2/extracted", tmp_path / "copy")
+    command = ("extract", data, "--encoder=footage:WindowReader")
+    assert "3 up to date" in ce4l(*command)
+    # Video a has 25 frames in its first second, and 5 in each later one.
+    assert [segment.span.start for segment in open_layout(data).segments().items[:2]] == [0, 5]
+    assert open_layout(data).segments().items[1].span.stop > 28
+    stored = (data / "features/a.npy").read_bytes()
+    (data / "features/a.npy").unlink()
+    ce4l(*command)
+    assert (data / "features/a.npy").read_bytes() == stored
+
+
 def test_public_names_keep_their_arguments_and_defaults():
     for name, released in results(STORED, "signatures.json").items():
         package, _, short = name.partition(".")

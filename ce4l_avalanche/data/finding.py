@@ -47,6 +47,10 @@ class FileFinder:
         by_stem = [path for path in exact if path.is_dir() or _same_form(path.stem) == _same_form(name)]
         return by_stem or exact or found
 
+    def has_namesake(self, path: Path) -> bool:
+        """Whether another file of this kind has its name, but for the letter case or the suffix."""
+        return sum(map(self._accept, self._listing(path.parent).get(_folded(path.stem), ()))) > 1
+
     def find(self, video: str) -> Path | None:
         """The one file of a video, or None. An id may name subfolders, and may include the file's suffix."""
         *parents, name = PurePosixPath(video.replace("\\", "/")).parts or ("",)

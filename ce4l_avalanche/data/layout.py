@@ -129,16 +129,17 @@ class Layout:
         if fps is not None and not (_is_number(fps) and fps > 0):
             raise InputError(f"{where}: fps is {fps!r}. It must be a positive number.")
         rate = fps = None if fps is None else float(fps)
-        if self.extracted.extraction:
-            rate = self.extracted.extraction["fps"]
-            if fps is None and (record := self.extracted.record(name)):
-                fps = record.stored["video_fps"]
         footage = self.root / "videos" / f"{name}.mp4"
         try:
             footage = self._footage.find(name) or footage
         except InputError as error:
             self.ambiguous_footage[name] = str(error)
-        return Video(*place, name, self._features.find(name), rate, fps, footage)
+        features = self._features.find(name, exactly=self._footage.has_namesake(footage))
+        if self.extracted.extraction:
+            rate = self.extracted.extraction["fps"]
+            if fps is None and (record := self.extracted.record(features)):
+                fps = record.stored["video_fps"]
+        return Video(*place, name, features, rate, fps, footage)
 
     def make_segments(self, rows: Iterable[tuple[Video, float, float, str]]) -> Records[Segment]:
         """The result of `segments`. Classes are numbered in the order of their names.
@@ -268,7 +269,7 @@ class Layout:
             return False
         if not video.features.path.exists():
             return True
-        record = self.extracted.record(video.name) if self.extracted.extraction else None
+        record = self.extracted.record(video.features) if self.extracted.extraction else None
         read_whole = record is not None and not record.decoded_the_old_way and not record.change(video)
         return video.footage.exists() and not read_whole
 

@@ -72,14 +72,14 @@ class Video(Item):
     :param features: its feature file.
     :param rate: feature rows a second, where that is known.
     :param fps: the frame rate that frame numbers refer to.
-    :param footage: its video file.
+    :param footage: its video file or folder of images. The default does not exist.
     """
 
     name: str
     features: FeatureFile
     rate: float | None = None
     fps: float | None = None
-    footage: Path = field(default=Path(), repr=False)
+    footage: Path = field(default=Path("<no video file>"), repr=False)
 
     def spans(self) -> tuple[Span, ...]:
         return (Span(self.features),)

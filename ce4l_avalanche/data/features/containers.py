@@ -26,12 +26,15 @@ class FeatureFinder:
 
     def __init__(self, folder: Path, suffixes: tuple[str, ...] = (".npy", ".pt"), channels_first: bool = False) -> None:
         self._folder = folder
-        self._suffix = suffixes[0]
+        self._suffixes = suffixes
         self._channels_first = channels_first
         self._files = FileFinder(folder, lambda path: path.suffix.lower() in suffixes and not path.is_dir())
 
-    def find(self, video: str) -> FeatureFile:
-        return FeatureFile(self._files.find(video) or self._folder / (video + self._suffix), self._channels_first)
+    def find(self, video: str, exactly: bool = False) -> FeatureFile:
+        """`exactly` is for an id that another id equals in all but its letter case."""
+        named = [self._folder / (video + suffix) for suffix in self._suffixes]
+        found = next(filter(Path.is_file, named), None) if exactly else self._files.find(video)
+        return FeatureFile(found or named[0], self._channels_first)
 
 
 def _load(path: Path) -> np.ndarray:

@@ -31,7 +31,7 @@ class OwnData(Layout):
         self._refused: set[str] = set()
         self._given_fps: set[str] = set()
         # Rows of one video mostly follow each other.
-        self._frame_times = lru_cache(maxsize=256)(lambda name: self.extracted.frame_times(name))
+        self._frame_times = lru_cache(maxsize=256)(lambda features: self.extracted.frame_times(features))
 
     @cached_property
     def _videos(self) -> dict[str, Video]:
@@ -68,9 +68,14 @@ class OwnData(Layout):
         if row.get(f"{prefix}start_frame") and not row.get(f"{prefix}start"):
             start: float = row.integer(f"{prefix}start_frame")
             end: float = row.integer(f"{prefix}end_frame")
+            if self.extracted.extraction and video.fps is None and video.features.path.exists():
+                raise InputError(
+                    f"{video.features.path}: has lost its record, so frame numbers cannot be placed. "
+                    "Run `ce4l extract` again, or give the video's fps in videos.csv."
+                )
             seconds = (start / video.fps, end / video.fps) if video.fps else None
             scale = video.rate / video.fps if video.rate and video.fps else 1.0
-            times = None if video.name in self._given_fps else self._frame_times(video.name)
+            times = None if video.name in self._given_fps else self._frame_times(video.features)
             if times is not None and video.rate and 0 <= start < end:
                 seconds = frame_second(times, int(start), video.rate), frame_second(times, int(end), video.rate)
                 return clip_span(video, seconds[0] * video.rate, seconds[1] * video.rate, row.where), seconds

@@ -74,13 +74,13 @@ def _require_same_settings(
 
 
 def _is_current(video: Video, folder: FeatureFolder, redo: bool) -> bool:
-    record = folder.record(video.name) if folder.extraction else None
+    record = folder.record(video.features) if folder.extraction else None
     if folder.extraction is None or record is None or survey([video.features])[1] or record.change(video):
         return False
     if record.folder_format != (EXTRACTION_FORMAT if redo else folder.extraction["format"]):
         return False
     try:
-        folder.frame_times(video.name)
+        folder.frame_times(video.features)
     except InputError:
         return False
     return True

@@ -14,7 +14,7 @@ import numpy as np
 
 from ...errors import InputError
 from ..files import atomic, read_versioned, write_json
-from ..records import Video
+from ..records import FeatureFile, Video
 from .image_folder import images_in
 from .pictures import TIME_SLACK
 
@@ -103,11 +103,14 @@ class FeatureFolder:
         self.path = path
         self.extraction = read_extraction(path)
 
-    def file(self, video: str, suffix: str) -> Path:
-        return self.path / RECORDS / f"{video}{suffix}"
+    def file(self, features: FeatureFile, suffix: str) -> Path:
+        """A record is named after the feature file, and not the id, which may be in another case or Unicode form."""
+        inside = features.path.is_relative_to(self.path)  # A user's layout may keep its features elsewhere.
+        name = features.path.relative_to(self.path) if inside else features.path.name
+        return (self.path / RECORDS / name).with_suffix(suffix)
 
-    def record(self, video: str) -> VideoRecord | None:
-        for path in (self.file(video, ".json"), self.path / f"{video}.json"):
+    def record(self, features: FeatureFile) -> VideoRecord | None:
+        for path in (self.file(features, ".json"), features.path.with_suffix(".json")):
             if path.is_file() and "source" in (stored := read_versioned(path, EXTRACTION_FORMAT)):
                 return VideoRecord(stored)
         return None
@@ -115,17 +118,17 @@ class FeatureFolder:
     def write_record(self, video: Video, source: dict[str, Any], times: np.ndarray) -> None:
         """`times` are the start of each frame, and then the end of the last."""
         assert self.extraction is not None
-        with atomic(self.file(video.name, ".times")) as partial, partial.open("wb") as file:
+        with atomic(self.file(video.features, ".times")) as partial, partial.open("wb") as file:
             np.save(file, times)
         average = (len(times) - 1) / max(times[-1] - times[0], TIME_SLACK)
         fps = video.fps if video.footage.is_dir() else round(float(average), 6)
         record = {"format": EXTRACTION_FORMAT, "folder_format": self.extraction["format"], "video_fps": fps}
-        write_json(self.file(video.name, ".json"), record | source)
+        write_json(self.file(video.features, ".json"), record | source)
 
-    def frame_times(self, video: str) -> np.ndarray | None:
+    def frame_times(self, features: FeatureFile) -> np.ndarray | None:
         """As given to `write_record`. None for a video that was decoded the old way."""
-        path = self.file(video, ".times")
-        if not self.file(video, ".json").exists():
+        path = self.file(features, ".times")
+        if not self.file(features, ".json").exists():
             return None
         try:
             return np.load(path, allow_pickle=False)
@@ -136,7 +139,7 @@ class FeatureFolder:
         """Notes on the features that may be wrong, and problems with those that cannot be used together."""
         if self.extraction is None:
             return [], []
-        records = {video: record for video in videos if (record := self.record(video.name))}
+        records = {video: record for video in videos if (record := self.record(video.features))}
         changes = [f"{video.footage.name} {how}" for video, r in records.items() if (how := r.change(video))]
         old = [video.name for video, record in records.items() if record.decoded_the_old_way]
         left = [video.name for video, record in records.items() if record.folder_format != self.extraction["format"]]

@@ -22,9 +22,9 @@ class _FeatureWriter:
         self._video = video
         self._folder = folder
         self._source = source
-        self._partial = folder.file(video.name, ".partial")
+        self._partial = folder.file(video.features, ".partial")
         self._partial.parent.mkdir(parents=True, exist_ok=True)
-        self._lock = FileLock(folder.file(video.name, ".lock"))
+        self._lock = FileLock(folder.file(video.features, ".lock"))
         self._lock.acquire(timeout=0)
         self._file = self._partial.open("wb")
         self._shape = (0, 0)
@@ -67,7 +67,7 @@ class _FeatureWriter:
 
 def _drop_if_stale(video: Video, folder: FeatureFolder) -> bool:
     """Features of a video that has since changed must not outlive a failure to replace them. Returns if any went."""
-    record = folder.record(video.name)
+    record = folder.record(video.features)
     if record is None or not record.change(video) or not video.features.path.exists():
         return False
     video.features.path.unlink()
