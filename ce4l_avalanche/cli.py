@@ -30,10 +30,15 @@ def _open_layout(arguments: argparse.Namespace) -> Any:
 
 def _run(arguments: argparse.Namespace) -> int:
     from .experiment.config import load_settings, refuse_unused
-    from .experiment.run import execute
+    from .experiment.run import continued_settings, execute
 
     flags = _given(arguments, "data", "features", "views", "seed", "epochs", "device")
-    settings = load_settings(arguments.gin, arguments.bind, arguments.imports, **flags)
+    if arguments.earlier:
+        settings = continued_settings(arguments.earlier, arguments.gin, arguments.bind, arguments.imports, **flags)
+    elif arguments.gin:
+        settings = load_settings(arguments.gin, arguments.bind, arguments.imports, **flags)
+    else:
+        raise InputError("Give --gin FILE, or --from RUN to go on from a finished run.")
     refuse_unused(settings.unused)
     execute(settings, arguments.out)
     return 0
@@ -190,9 +195,8 @@ def _parser() -> argparse.ArgumentParser:
         add("--layout", metavar="CLASS", help="the layout that reads the folder, if more than one recognises it")
 
     add = command(_run, "train and score one method on one scenario, or resume that")
-    add(
-        "--gin", action="append", required=True, metavar="FILE", help="a gin file of yours or a bundled one; may repeat"
-    )
+    add("--gin", action="append", default=[], metavar="FILE", help="a gin file of yours or a bundled one; may repeat")
+    add("--from", dest="earlier", metavar="RUN", help="go on from a finished run, with the tasks that are new to it")
     data_options(add)
     add("--out", type=Path, metavar="DIR", help="default: runs/<scenario>/<method>/<views>/seed<N>")
     add("--views", help="the views to train on, such as ego, exo or ego+exo (default: all)")

@@ -45,7 +45,7 @@ def test_commands_parse_and_their_settings_load(ce4l):
     assert len(lines) > 20
     for words in (shlex.split(line, comments=True)[1:] for line in lines):
         arguments = cli._parser().parse_args(words)
-        if words[0] == "run":
+        if words[0] == "run" and not arguments.earlier:
             assert not load_settings(arguments.gin, arguments.bind).unused
         elif words[0] == "grid" and not arguments.status:
             assert "pending" in ce4l(*words, "--dry-run", "--data=data/EgoExoLearn", "--seeds=0")
@@ -60,7 +60,7 @@ def test_gin_examples_run(data, tmp_path, ce4l, monkeypatch):
         (tmp_path / "example.gin").write_text(text)
         ce4l(*run_arguments("segmentation", "er", demo_folder(), out, "--gin=example.gin", epochs=1))
         methods.append(results(out)["method"])
-    assert methods == ["vista", "vista", "shrink"]
+    assert methods == ["cumulative", "vista", "vista", "shrink", "er"]
 
 
 def test_the_example_tables(tmp_path, ce4l):

@@ -208,7 +208,7 @@ def test_a_call_gives_an_instance_and_a_macro_works_in_a_dict(mine, tmp_path):
         ("Run.epochs = @Thing()", r"Run.epochs is @my_parts.Thing\(\). It must be int or None"),
         ("Run.plugins = [@Thing]", "Each must be an Avalanche plugin"),
         ("Run.plugins = [@other.Thing]", "add the line: import other"),
-        ("Run.plugins = [@avalanche.training.plugins.EWCPlugin]", r"avalanche\S*EWCPlugin has no state_dict"),
+        ("Run.plugins = [@avalanche.training.plugins.BiCPlugin]", "Avalanche's BiCPlugin replaces"),
         ("Run.plugins = [@demo/VISTAPlugin]", "is a condition"),
         ("Recipe.optimizer = @torch.optim.AdamX", "Did you mean 'torch.optim.Adam"),
         ("Recipe.optimizer = 'AdamW'", "It must be a reference such as @Name or 'auto'"),

@@ -9,6 +9,7 @@ from .planning import ContinualPlanning
 from .recognition import ContinualRecognition
 from .segmentation import ContinualSegmentation
 from .skill import ContinualSkill
+from .streams import ByClass, ByColumn, ByView, Stream
 from .video_language import ContinualVideoLanguage
 
 BUILT_IN: dict[str, type[Benchmark]] = {
@@ -25,6 +26,9 @@ BUILT_IN: dict[str, type[Benchmark]] = {
 __all__ = [
     "Acceleration",
     "Benchmark",
+    "ByClass",
+    "ByColumn",
+    "ByView",
     "ClipSamples",
     "ContinualAnticipation",
     "ContinualAssociation",
@@ -34,4 +38,5 @@ __all__ = [
     "ContinualSkill",
     "ContinualVideoLanguage",
     "NewInput",
+    "Stream",
 ]

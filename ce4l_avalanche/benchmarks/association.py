@@ -15,6 +15,7 @@ from tqdm import tqdm
 from ..data.features.audit import FeatureAudit, require_any
 from ..data.features.cache import store_spans
 from ..data.layout import Layout
+from ..data.questions import build_questions
 from ..data.records import Item, Question, Records, Segment, Video
 from ..data.video.clips import AnyVideo, FrameTable, SeekableVideo, proxy_of
 from ..data.video.encoders import weights_digest
@@ -162,6 +163,7 @@ class ContinualAssociation(Benchmark):
     default_recipe = Recipe(optimizer=partial(torch.optim.AdamW, weight_decay=0.01))
     paper_views = ("ego", "exo", "ego+exo")
     can_read_footage = True
+    scores_training_samples = False
 
     def __init__(
         self,
@@ -181,6 +183,18 @@ class ContinualAssociation(Benchmark):
 
     def read(self, layout: Layout) -> Records[Item]:
         return layout.association()
+
+    def as_scored(self, held_out: Records[Any]) -> Records[Any]:
+        if not held_out.classes:
+            raise InputError("holdout makes association's questions from labels, and this data has none. Use its val.")
+        asked = Records[Item]([], held_out.classes, notes=held_out.notes)
+        build_questions(asked, held_out.items, self.layout.root)
+        return asked
+
+    def files_of(self, item: Item) -> list[Path]:
+        if self.earlier and self.earlier.info["reads_video"]:
+            return [clip.video.footage for clip in clips_of([item])]
+        return super().files_of(item)
 
     def _choose_encoder(self, layout: Layout, items: Sequence[Item]) -> Encoder:
         if self._asked_for != "auto":

@@ -2,7 +2,8 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypedDict
 
@@ -12,6 +13,7 @@ from avalanche.benchmarks import CLScenario
 from matplotlib.figure import Figure
 from torch import Tensor, nn
 
+from ..data.columns import Columns
 from ..data.features.audit import FeatureAudit
 from ..data.features.cache import resample
 from ..data.fingerprint import digest
@@ -22,10 +24,15 @@ from ..data.simulate.folder import demo_folder
 from ..engine.criterion import Criterion
 from ..engine.loading import Samples
 from ..engine.recipe import PLAIN, Recipe, own_rate, try_recipe
-from ..errors import InputError, raise_problems, require_range
+from ..errors import InputError, raise_problems
 from ..evaluation.scoring import Metric, Outcome, Scores, score, to_numpy
 from ..models.base import AdaptedModel
-from .streams import avalanche_streams, plan_streams
+from .streams import ByClass, ByColumn, Stream
+from .streams.design import Design
+from .streams.earlier import Earlier
+from .streams.experiences import avalanche_streams, in_pieces
+from .streams.holdout import hold_out
+from .streams.plan import across_views, plan_streams
 
 Folder = str | Path | None
 Info = dict[str, Any]
@@ -43,6 +50,14 @@ class StreamOptions(TypedDict, total=False):
     split: str | int | None
     layout: Callable[..., Layout] | None
     recipe: Recipe | None
+    stream: Stream | None
+    order_seed: int | None
+    later_views: str | None
+    shots: int | None
+    blur: float | None
+    online: int | bool | None
+    holdout: float | None
+    earlier: Earlier | None
 
 
 @dataclass
@@ -72,11 +87,20 @@ class Benchmark(CLScenario):
     :param data: the data folder. None is the simulated demo.
     :param features: where the features are, if not inside `data`.
     :param views: the views to train on, joined by "+". The default is all. Every view is scored.
-    :param seed: sets the task order, the model's first weights and the draws of `outcomes`.
+    :param seed: sets the model's first weights, the draws of `shots`, `blur`, `online` and `outcomes`, and, unless
+        there is an `order_seed`, the task order.
     :param tasks: the tasks in training order. The others form the `excluded_*` streams.
     :param split: which of several MS-TCN splits.
     :param layout: the `Layout` class that reads `data`, if more than one recognises it.
     :param recipe: what to change of the scenario's optimiser, schedule, clipping and restart.
+    :param stream: how samples become tasks. The default is `ByColumn("task")`.
+    :param order_seed: sets the task order alone.
+    :param later_views: the first task trains on all of `views`, and later ones only on these.
+    :param shots: the training samples of each class in each task.
+    :param blur: the share of each task's training samples that move to other tasks.
+    :param online: `train_stream` gives each task in pieces of this many samples, for one pass. True is `batch_size`.
+    :param holdout: the share of the training videos, or of their groups, that become the val split.
+    :param earlier: the run that this one goes on from. `continue_run` gives it.
     """
 
     name: str
@@ -99,6 +123,10 @@ class Benchmark(CLScenario):
     """The training views of its runs in the CE4L paper, if it is there."""
     can_read_footage: ClassVar[bool] = False
     """Whether some of its models take raw video."""
+    why_not_by_class: ClassVar[str | None] = None
+    """Set where samples have classes, and yet `ByClass` has no meaning."""
+    scores_training_samples: ClassVar[bool] = True
+    """False where training samples have another form than those that are scored."""
 
     def __init__(
         self,
@@ -111,41 +139,100 @@ class Benchmark(CLScenario):
         split: str | int | None = None,
         layout: Callable[..., Layout] | None = None,
         recipe: Recipe | None = None,
+        stream: Stream | None = None,
+        order_seed: int | None = None,
+        later_views: str | None = None,
+        shots: int | None = None,
+        blur: float | None = None,
+        online: int | bool | None = None,
+        holdout: float | None = None,
+        earlier: Earlier | None = None,
     ) -> None:
         self._require_complete()
         if data is _NO_DATA:
             return
-        require_range(0, 2**32 - 1, seed=seed)
+        if self.why_not_by_class and isinstance(stream, ByClass):
+            raise InputError(f"ByClass has no meaning for {self.name}: {self.why_not_by_class}. Use another stream.")
+        self.design = Design(
+            stream=ByColumn() if stream is None else stream,
+            views=views,
+            later_views=later_views,
+            tasks=tasks,
+            seed=seed,
+            order_seed=seed if order_seed is None else order_seed,
+            shots=shots,
+            blur=blur,
+            online=self.batch_size if online is True else online or None,
+            holdout=holdout,
+        )
         self.seed = seed
+        self.pooled = self.design.stream.pooled
+        self.earlier = earlier
         self.layout = open_layout(demo_folder() if data is None else data, features, split, layout)
-        records = self.read(self.layout)
-        feature_notes = self.layout.review_features()
-        raise_problems(self.layout.problems)
-
-        plan = plan_streams(records, self.layout.root, views, tasks, seed)
-        self.tasks = plan.tasks
-        self.views = plan.views
-        self.classes = records.classes
-        self.notes = records.notes + plan.notes + feature_notes
-        self.items: list[Any] = plan.items
-        self.rows = plan.streams
-        """stream -> task -> places in `items` and in `samples`."""
-        self.simulated = self.layout.is_simulated(plan.items)
-        self.official = records.official and plan.has_usual_tasks and not self.simulated
-        """Whether the samples and tasks are those of the CE4L benchmark."""
+        records = self._read_records()
+        self._plan(records)
 
         self.samples: Any = self.load(self.items)
         if not isinstance(self.samples, Samples) or len(self.samples) != len(self.items):
             raise InputError(f"{type(self).__name__}.load must give Samples with one sample for each of its items.")
-        self.fingerprint = hashlib.sha256(f"{digest(records)}{self.samples.checksum}".encode()).hexdigest()[:16]
+        self.fingerprint = self._fingerprint(records)
         self.criterion = Criterion(self.loss, self._complete(recipe), self.samples, self.drop_last)
+        self._make_streams()
 
-        self.stream_tasks = {name: list(by_task) for name, by_task in self.rows.items() if name != "train"}
-        """The evaluation streams, and the task of each of their experiences."""
-        streams = avalanche_streams(self.rows, self.samples, self.sample_class)
-        super().__init__(streams)
-        for stream in streams:
+    def _read_records(self) -> Records[Any]:
+        self.layout.finished_tasks = set(self.earlier.tasks if self.earlier else ())
+        records = self.read(self.layout)
+        self._feature_notes = self.layout.review_features()
+        raise_problems(self.layout.problems)
+        if self.earlier:
+            records = self.earlier.renumber(records)
+            records.notes = records.notes + self.earlier.notes(records.classes)
+        if self.design.holdout:
+            kept, val, notes = hold_out(records.items, self.design.holdout, Columns(self.layout))
+            scored = self.as_scored(replace(records, items=val, notes=notes))
+            records = replace(records, items=kept + scored.items, notes=records.notes + scored.notes)
+        return records
+
+    def _plan(self, records: Records[Any]) -> None:
+        plan = plan_streams(records, self.layout, self.design, self.earlier, self.files_of)
+        self.tasks = plan.tasks
+        self.views = plan.views
+        self.classes = records.classes
+        self.notes = records.notes + plan.notes + self._feature_notes
+        self.items: list[Any] = plan.items
+        self.rows = plan.streams
+        """stream -> task -> places in `items` and in `samples`."""
+        self.simulated = self.layout.is_simulated(plan.items)
+        self.official = records.official and plan.has_usual_tasks and not self.simulated and not self.earlier
+        """Whether the samples and tasks are those of the CE4L benchmark."""
+
+    def _fingerprint(self, records: Records[Any]) -> str:
+        """It is the same for every seed, so that a report can average them."""
+        text = f"{digest(records)}{self.samples.checksum}"
+        if not self.design.has_own_tasks:
+            text += Columns(self.layout).text()
+        if self.earlier:
+            text += self.earlier.fingerprint
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    def _make_streams(self) -> None:
+        joined = across_views(self.rows)
+        several_views = {name: rows for name, rows in joined.items() if rows not in self.rows.values()}
+        scored = self.rows if self.design.has_own_tasks else several_views | self.rows
+        self.stream_tasks = {name: list(by_task) for name, by_task in scored.items() if name != "train"}
+        """The streams that a run scores, and the task of each of their experiences."""
+        self.rows |= joined
+        train_first = {"train": self.rows["train"]} | self.rows
+        train, *others = avalanche_streams(train_first, self.items, self.samples, self.sample_class)
+        train.benchmark = self
+        if self.design.online:
+            train = in_pieces(train, self.design.online, self.seed)
+            self.epochs = 1
+        super().__init__([train, *others])
+        for stream in (train, *others):
             stream.benchmark = self
+            for experience in stream:
+                experience.benchmark = self
 
     @classmethod
     def without_data(cls, **settings: Any) -> Self:
@@ -214,6 +301,18 @@ class Benchmark(CLScenario):
         """For TensorBoard: predictions beside the truth, given the `outcomes` of each task."""
         return None
 
+    def pool(self, rows: Sequence[int], outcomes: list[Outcome]) -> list[Outcome]:
+        """The `outcomes` of several tasks' `rows`, to be scored together. Write it if tasks share parts of a sample."""
+        return outcomes
+
+    def as_scored(self, held_out: Records[Any]) -> Records[Any]:
+        """For `holdout`: the training items in `held_out`, in the form that val and test samples have."""
+        return held_out
+
+    def files_of(self, item: Any) -> list[Path]:
+        """The files that `load` reads for an `item`. A continued run skips old samples whose files are gone."""
+        return [span.file.path for span in item.spans()]
+
     def sample_class(self, row: int) -> int:
         """One class for the sample at `row`, for the stock plugins that balance by class."""
         return 0
@@ -277,11 +376,51 @@ class Benchmark(CLScenario):
         """The places in `items` of all the training samples, task after task."""
         return [row for rows in self.rows["train"].values() for row in rows]
 
-    def label_only(self, stream: str) -> tuple[list[Scores | None], Scores | None]:
-        """What a predictor that sees no video scores on each task of the named `stream`, and on all its samples."""
+    @cached_property
+    def new_classes(self) -> dict[str, list[int]]:
+        """For each task, the classes that no earlier task has training samples of. `blur` plays no part."""
+        by_task: dict[str, set[int]] = {task: set() for task in self.tasks}
+        for task, names in (self.earlier.tasks if self.earlier else {}).items():
+            by_task[task].update(map(self.classes.index, names))
+        for row in self.training_rows() if self.classes else ():
+            by_task[self.items[row].task].update(self.items[row].class_ids())
+        known: set[int] = set()
+        new = {}
+        for task, labels in by_task.items():
+            new[task] = sorted(labels - known)
+            known |= labels
+        return new
+
+    @property
+    def n_classes(self) -> int:
+        """How many classes there are, trained on or not. This and the next three have Avalanche's names."""
+        return len(self.classes)
+
+    @property
+    def n_experiences(self) -> int:
+        """The length of `train_stream`."""
+        return len(self.train_stream)
+
+    @property
+    def n_classes_per_exp(self) -> list[int]:
+        """How many new classes each task brings."""
+        return [len(labels) for labels in self.new_classes.values()]
+
+    @property
+    def classes_order(self) -> list[int]:
+        """The classes in the order in which they first come."""
+        return [label for labels in self.new_classes.values() for label in labels]
+
+    def label_only(self, stream: str | Mapping[str, list[int]]) -> tuple[list[Scores | None], Scores | None]:
+        """What a predictor that sees no video scores on each task of a stream, and on all its samples.
+
+        :param stream: its name, or the places in `items` of each of its tasks' samples.
+        """
+        rows_of = self.rows[stream] if isinstance(stream, str) else stream
         by_task = []
-        for task, rows in self.rows[stream].items():
+        for task, rows in rows_of.items():
             train = self.rows["train"].get(task) or self.training_rows()
             by_task.append(self.guess(train, rows) if rows else [])
-        pooled = [outcome for outcomes in by_task for outcome in outcomes]
+        every_row = [row for rows in rows_of.values() for row in rows]
+        pooled = self.pool(every_row, [outcome for outcomes in by_task for outcome in outcomes])
         return [score(self.metrics, outcomes) for outcomes in by_task], score(self.metrics, pooled)

@@ -38,6 +38,7 @@ class ContinualPlanning(ClipBenchmark):
     metrics = (Metric("aued", planning_scores, better="lower"), Metric("ed@8", planning_scores, better="lower"))
     steps = PLAN_STEPS
     default_recipe = FORECASTING_RECIPE
+    why_not_by_class = "a plan runs through eight steps, so nearly every one has a class of the last task"
     paper_views = ("ego", "exo", "ego+exo")
 
     def __init__(

@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from ..data.features.cache import store_timelines
 from ..data.layout import Layout
-from ..data.records import Records, Timeline
+from ..data.records import UNLABELLED, Records, Timeline
 from ..engine.loading import Samples
 from ..engine.recipe import Recipe
 from ..errors import InputError, require_range, suggest
@@ -59,8 +59,17 @@ class TimelineSamples(Samples):
         return (x if len(set(lengths)) == 1 else Padded(x, lengths)), y
 
 
+def _commonest(labels: np.ndarray) -> int:
+    return int(np.bincount(labels[labels != UNLABELLED], minlength=1).argmax())
+
+
+def _to_last_label(labels: np.ndarray) -> np.ndarray:
+    """Without the padding, which looks like unlabelled frames at the end."""
+    return labels[: np.flatnonzero(labels != UNLABELLED).max(initial=0) + 1]
+
+
 def _metrics(background: int | None) -> list[Metric]:
-    scores = partial(segmentation_scores, background=background)
+    scores = partial(segmentation_scores, background=background, unlabelled=UNLABELLED)
     return [Metric(name, scores, better="higher") for name in ("acc", "edit", "f1@10", "f1@25", "f1@50", "f1@avg")]
 
 
@@ -126,7 +135,8 @@ class ContinualSegmentation(Benchmark):
     def load(self, items: Sequence[Timeline]) -> TimelineSamples:
         self.metrics = _metrics(self._background_index())
         rate = min(timeline.video.rate or PAPER_RATE for timeline in items)
-        samples = TimelineSamples(items, self._stride or self.layout.stride or max(1, round(rate / PAPER_RATE)))
+        stride = self._stride or self.layout.stride or max(1, round(rate / PAPER_RATE))
+        samples = TimelineSamples(items, self.earlier.info["stride"] if self.earlier else stride)
         if cut := np.count_nonzero(samples.differences):
             self.notes.append(
                 f"{cut:,} videos differ in length from their labels, by at most {max(samples.differences)} frames, "
@@ -139,7 +149,7 @@ class ContinualSegmentation(Benchmark):
         return {"width": self.samples.values.shape[1], "classes": len(self.classes), **self._head.arguments()}
 
     def sample_class(self, row: int) -> int:
-        return int(np.bincount(self.samples.labels[row]).argmax())
+        return _commonest(self.samples.labels[row])
 
     def loss(self, output: Tensor, y: Tensor) -> Tensor:
         labels = y if y.shape[1] == output.shape[2] else y[:, :: self.samples.stride]
@@ -149,24 +159,34 @@ class ContinualSegmentation(Benchmark):
         predictions = to_numpy(output[:, -1].argmax(-1)).astype(np.int32)
         if y.shape[1] != predictions.shape[1]:
             predictions = predictions.repeat(self.samples.stride, 1)
-        targets = [labels[labels != PADDING_LABEL] for labels in to_numpy(y).astype(np.int32)]
+        targets = [_to_last_label(labels) for labels in to_numpy(y).astype(np.int32)]
         return [(guess[: len(labels)], labels) for guess, labels in zip(predictions, targets, strict=True)]
+
+    def pool(self, rows: Sequence[int], outcomes: list[Outcome]) -> list[Outcome]:
+        """Under `ByClass`, each task has some of a video's labels. Together, the video is scored once, on them all."""
+        by_video: dict[str, Outcome] = {}
+        for row, outcome in zip(rows, outcomes, strict=True):
+            name = self.items[row].video.name
+            (_, fewer), (guess, labels) = sorted([by_video.get(name, outcome), outcome], key=lambda pair: len(pair[1]))
+            by_video[name] = guess, np.concatenate([np.maximum(labels[: len(fewer)], fewer), labels[len(fewer) :]])
+        return list(by_video.values())
 
     def picture(self, outcomes: Mapping[str, Sequence[Outcome]]) -> Figure:
         strips = {}
         for task, videos in list(outcomes.items())[:TASKS_PICTURED]:
             predicted, true = videos[0]
-            strips[f"{task}: true"] = true
-            strips[f"{task}: predicted"] = predicted
+            strips[f"{task}: true"] = true[true != UNLABELLED]
+            strips[f"{task}: predicted"] = predicted[true != UNLABELLED]
         return figures.timelines(strips, self.classes)
 
     @cached_property
     def _commonest(self) -> int:
-        return int(np.bincount(np.concatenate([self.samples.labels[row] for row in self.training_rows()])).argmax())
+        return _commonest(np.concatenate([self.samples.labels[row] for row in self.training_rows()]))
 
     def guess(self, train: list[int], rows: list[int]) -> list[Outcome]:
         """The most frequent training class, on every frame."""
-        return [(np.full_like(self.samples.labels[row], self._commonest), self.samples.labels[row]) for row in rows]
+        targets = [_to_last_label(self.samples.labels[row]) for row in rows]
+        return [(np.full_like(labels, self._commonest), labels) for labels in targets]
 
     def prediction_info(self) -> Info:
         return super().prediction_info() | {"stride": self.samples.stride}

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from ..data.features.audit import FeatureAudit
 from ..data.features.cache import store_spans
 from ..data.layout import Layout
-from ..data.records import Pair, Records
+from ..data.records import Pair, Records, reference_spans
 from ..engine.loading import Samples
 from ..errors import InputError, UnavailableError, require_choice, require_range
 from ..evaluation.metrics import ranking_accuracy
@@ -37,9 +37,8 @@ class PairSamples(Samples):
 
     def __init__(self, pairs: Sequence[Pair], referenced: bool, seed: int) -> None:
         spans = [span for pair in pairs for span in pair.spans()]
-        if referenced:  # Many pairs share one pool of references, which is then listed once.
-            pools = {id(pair.references): pair.references for pair in pairs}
-            spans += [span for pool in pools.values() for span in pool]
+        if referenced:
+            spans += reference_spans(pairs)
         stored, places = store_spans(spans, CLIP_STEPS, "average")
         self.values = stored.values
         first_references = [places[pair.references[0]] for pair in pairs] if referenced else []

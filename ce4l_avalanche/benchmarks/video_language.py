@@ -75,6 +75,7 @@ class ContinualVideoLanguage(Benchmark):
     model_class = VideoLanguageModel
     epochs = 5
     eval_batch_size = 32
+    scores_training_samples = False
 
     def __init__(
         self,

@@ -1,7 +1,7 @@
 """The base of every data layout."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from numbers import Real
@@ -18,6 +18,7 @@ from .fields import repeated_video, safe_id, split_name, view_name
 from .finding import FileFinder
 from .questions import build_questions, narrations_by_video, template_queries
 from .records import Item, Pair, Query, Records, Segment, Timeline, Video, Window
+from .tables import column_name
 from .video.decoding import inspect_footage, is_footage
 from .video.provenance import FeatureFolder
 
@@ -66,6 +67,8 @@ class Layout:
         """Faults in single rows or files. They are gathered, so that one pass finds them all, and stop a run."""
         self.ambiguous_footage: dict[str, str] = {}
         """For each video that two files fit, a message. It stops only what needs the footage."""
+        self.finished_tasks: set[str] = set()
+        """Those of an earlier run. Their files may be gone."""
 
     # What a subclass writes
 
@@ -93,11 +96,16 @@ class Layout:
         painted = Records[Timeline]([], segments.classes, segments.tasks, segments.notes)
         for video, group in derived.by_video(segments).items():
             with self.collecting():
-                rows, width = open_features(video.features).shape
-                self.problems += span_problems([segment.span for segment in group], {video.features: (rows, width)})
-                painted.items.append(derived.paint(video, group, rows))
+                painted.items.append(derived.paint(video, group, self._count_rows(video, group)))
         derived.fill_gaps(painted, self.background(segments.classes))
         return painted
+
+    def _count_rows(self, video: Video, segments: Sequence[Segment]) -> int:
+        if self.finished_tasks and not video.features.path.exists():  # Loading names the file, if it is needed.
+            return max(segment.span.stop or 0 for segment in segments)
+        rows, width = open_features(video.features).shape
+        self.problems += span_problems([segment.span for segment in segments], {video.features: (rows, width)})
+        return rows
 
     # What it writes them with
 
@@ -112,7 +120,14 @@ class Layout:
             self.problems.append(str(error))
 
     def make_video(
-        self, name: str, task: str, view: str, split: str, fps: float | None = None, where: str = ""
+        self,
+        name: str,
+        task: str,
+        view: str,
+        split: str,
+        fps: float | None = None,
+        where: str = "",
+        columns: Mapping[str, str] | None = None,
     ) -> Video:
         """A video with its features [T, C] in features/<name>.npy or .pt, and any footage as videos/<name>.
 
@@ -122,6 +137,7 @@ class Layout:
         :param split: "train", "val" or "test".
         :param fps: the features' rows a second. Features from `ce4l extract` know their own.
         :param where: the file and line that messages name.
+        :param columns: its other properties, for `ByColumn`. Videos of one "group" are held out together.
         """
         where = where or f"{self.root}, video {name!r}"
         name = safe_id(str(name), where)
@@ -139,7 +155,8 @@ class Layout:
             rate = self.extracted.extraction["fps"]
             if fps is None and (record := self.extracted.record(features)):
                 fps = record.stored["video_fps"]
-        return Video(*place, name, features, rate, fps, footage)
+        properties = {column_name(str(column)): str(value) for column, value in (columns or {}).items()}
+        return Video(*place, name, features, rate, fps, footage, properties)
 
     def make_segments(self, rows: Iterable[tuple[Video, float, float, str]]) -> Records[Segment]:
         """The result of `segments`. Classes are numbered in the order of their names.
@@ -232,8 +249,12 @@ class Layout:
         segments = self.segments()
         training: list[Item] = [segment for segment in segments.items if segment.split == "train"]
         records = Records(training, segments.classes, notes=segments.notes)
-        build_questions(records, [segment for segment in segments.items if segment.split != "train"], self.root)
+        asked = [segment for segment in segments.items if segment.split != "train" and not self._is_gone(segment.video)]
+        build_questions(records, asked, self.root)
         return records
+
+    def _is_gone(self, video: Video) -> bool:
+        return video.task in self.finished_tasks and not video.features.path.exists()
 
     def queries(self, form: str) -> Records[Query]:
         """Questions in words, made by template. `form` is that of the answers: "text", "span" or "steps"."""

@@ -1,12 +1,17 @@
 """What the layouts return."""
 
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Generic, Self, TypeVar
 
 import numpy as np
 
+from ..errors import InputError
+
 SPLITS = ("train", "val", "test")
+UNLABELLED = -100
+"""The label of a frame that is neither trained on nor scored. torch's losses ignore it by default."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,14 @@ class Item:
         """The features that the sample needs."""
         raise NotImplementedError
 
+    def class_ids(self) -> Sequence[int]:
+        """The distinct classes that the sample shows, if it has any. `ByClass` and `shots` go by them."""
+        return ()
+
+    def renumbered(self, new_ids: Sequence[int]) -> Self:
+        """The same sample with class c as `new_ids[c]`. A continued run needs it, to keep the old ids."""
+        raise InputError(f"{type(self).__name__} has no renumbered(), so its classes cannot keep their ids. Write it.")
+
 
 @dataclass(frozen=True)
 class Video(Item):
@@ -73,6 +86,7 @@ class Video(Item):
     :param rate: feature rows a second, where that is known.
     :param fps: the frame rate that frame numbers refer to.
     :param footage: its video file or folder of images. The default does not exist.
+    :param columns: whatever else is known of it, such as the person. `ByColumn` makes tasks of any of these.
     """
 
     name: str
@@ -80,6 +94,7 @@ class Video(Item):
     rate: float | None = None
     fps: float | None = None
     footage: Path = field(default=Path("<no video file>"), repr=False)
+    columns: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
 
     def spans(self) -> tuple[Span, ...]:
         return (Span(self.features),)
@@ -103,6 +118,16 @@ class Timeline(Item):
     def spans(self) -> tuple[Span, ...]:
         return self.video.spans()
 
+    def class_ids(self) -> Sequence[int]:
+        return np.flatnonzero(np.bincount(self.labels[self.labels != UNLABELLED])).tolist()
+
+    def renumbered(self, new_ids: Sequence[int]) -> Self:
+        return replace(self, labels=np.array(new_ids, dtype=self.labels.dtype)[self.labels])
+
+    def only(self, classes: Collection[int]) -> Self:
+        """The same video, with no label on the frames of other classes."""
+        return replace(self, labels=np.where(np.isin(self.labels, list(classes)), self.labels, UNLABELLED))
+
 
 @dataclass(frozen=True)
 class Window(Item):
@@ -113,6 +138,12 @@ class Window(Item):
 
     def spans(self) -> tuple[Span, ...]:
         return (self.span,)
+
+    def class_ids(self) -> Sequence[int]:
+        return list(dict.fromkeys(self.labels))
+
+    def renumbered(self, new_ids: Sequence[int]) -> Self:
+        return replace(self, labels=tuple(new_ids[label] for label in self.labels))
 
 
 @dataclass(frozen=True)
@@ -135,6 +166,12 @@ class Segment(Item):
     def spans(self) -> tuple[Span, ...]:
         return (self.span,)
 
+    def class_ids(self) -> Sequence[int]:
+        return (self.label,)
+
+    def renumbered(self, new_ids: Sequence[int]) -> Self:
+        return replace(self, label=new_ids[self.label])
+
 
 @dataclass(frozen=True)
 class Pair(Item):
@@ -147,6 +184,12 @@ class Pair(Item):
         return self.better, self.worse
 
 
+def reference_spans(items: Iterable[Item]) -> list[Span]:
+    """The reference clips of any pairs. Many pairs share one pool of references, which is listed once."""
+    pools = {id(item.references): item.references for item in items if isinstance(item, Pair)}
+    return [span for pool in pools.values() for span in pool]
+
+
 @dataclass(frozen=True)
 class Question(Item):
     """Which of the choices, all from other views, shows what the query shows?"""
@@ -157,6 +200,13 @@ class Question(Item):
 
     def spans(self) -> tuple[Span, ...]:
         return tuple(clip.span for clip in (self.query, *self.choices))
+
+    def class_ids(self) -> Sequence[int]:
+        return self.query.class_ids()
+
+    def renumbered(self, new_ids: Sequence[int]) -> Self:
+        choices = tuple(choice.renumbered(new_ids) for choice in self.choices)
+        return replace(self, query=self.query.renumbered(new_ids), choices=choices)
 
 
 @dataclass(frozen=True)
@@ -182,6 +232,10 @@ class Query(Item):
 
     def spans(self) -> tuple[Span, ...]:
         return (self.clip,)
+
+    def renumbered(self, new_ids: Sequence[int]) -> Self:
+        heard = (replace(said, verbs=tuple(new_ids[verb] for verb in said.verbs)) for said in self.narrations)
+        return replace(self, narrations=tuple(heard))
 
 
 ItemT = TypeVar("ItemT", bound=Item, covariant=True)

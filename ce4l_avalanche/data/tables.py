@@ -55,6 +55,10 @@ class Row:
             )
         return value
 
+    def others(self, *known: str) -> dict[str, str]:
+        """The cells of all the named columns but the `known` ones."""
+        return {column: cell for column, cell in self.cells.items() if column and column not in known}
+
     def number(self, column: str) -> float:
         value = self.text(column)
         if not _NUMBER.fullmatch(value):
@@ -87,7 +91,7 @@ def parse_ids(text: str, where: str) -> list[int]:
     return ids
 
 
-def _column(name: str) -> str:
+def column_name(name: str) -> str:
     return re.sub(r"[\s-]+", "_", name.strip().lower())
 
 
@@ -96,7 +100,7 @@ def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[int, s
     for index, line in enumerate(itertools.islice(io.StringIO(text), HEADER_SEARCH_LINES)):
         for delimiter in ",;\t|":
             cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
-            header = [_column(cell) for cell in cells]
+            header = [column_name(cell) for cell in cells]
             if set(required) <= set(header):
                 return index, delimiter, header
             closest = max(closest, header, key=lambda names: len(set(names) & set(required)))
@@ -121,7 +125,7 @@ def read_table(path: Path, required: Sequence[str]) -> list[Row]:
         for raw in reader:
             where, line = f"{path}, line {line}", skipped + 2 + reader.line_num
             cells = [cell.strip() for cell in raw]
-            if cells == [end_mark] or not any(cells) or [_column(cell) for cell in cells] == header:
+            if cells == [end_mark] or not any(cells) or [column_name(cell) for cell in cells] == header:
                 continue
             if cells[-1].endswith(end_mark):
                 raise InputError(f"{where}: a quote is never closed. Close it, or remove it.")
@@ -130,7 +134,7 @@ def read_table(path: Path, required: Sequence[str]) -> list[Row]:
                     f"{where}: has {len(cells)} cells, and the header {len(header)}. "
                     f"Put quotes around any cell that holds {delimiter!r}."
                 )
-            rows.append(Row(where, dict(zip(header, cells, strict=False)), conventions))
+            rows.append(Row(where, dict.fromkeys(header, "") | dict(zip(header, cells, strict=False)), conventions))
     except csv.Error as error:
         raise InputError(f"{path}, line {line}: {error}. Look for a quote that is never closed.") from None
     if not rows:

@@ -13,9 +13,11 @@ from torch.optim import Optimizer
 
 from ..models.base import AdaptedModel
 from ..parts import chosen_arguments
-from .loading import Samples, drop_short_batch, load_whole_batches
+from .loading import Samples, drop_short_batch, load_whole_batches, use_own_collate
 from .recipe import Recipe, TaskSchedule, make_optimizer
+from .stock import Repairs, require_usable_parts, require_usable_stream, warn_of_wrong_metrics
 from .strategy import Strategy
+from .tasks import ends_task, starts_task, trains_on_a_piece
 
 _MARK = "from_recipe"
 """In the parameter groups of an optimiser that we made, where it survives copying and saving."""
@@ -68,11 +70,17 @@ class Criterion(SupervisedPlugin):
         self.samples = samples
         self.drop_last = drop_last
         self.acceleration = Acceleration()
+        self.reduction = "mean"
+        """As in torch's losses, "none" gives a loss for each sample. MIR sets it."""
+        self._repairs = Repairs()
         self._ours = False
+        self._first_step = 0
         self._scheduling = False
         self._schedule: TaskSchedule | None = None
 
     def __call__(self, output: Any, y: Any) -> Tensor:
+        if self.reduction == "none":
+            return torch.stack([self.loss(output[b : b + 1], y[b : b + 1]) for b in range(len(y))])
         return self.loss(output, y)
 
     def make_optimizer(self, parameters: Iterable[Any], lr: float) -> Optimizer:
@@ -89,15 +97,31 @@ class Criterion(SupervisedPlugin):
         return optimizer
 
     def before_training(self, strategy: Strategy, **kwargs: Any) -> None:
-        self._accelerate(strategy)
+        self.before_eval(strategy)
+        warn_of_wrong_metrics(strategy, self.samples)
+        self._repairs = Repairs(strategy.plugins)
+
+    def before_train_dataset_adaptation(self, strategy: Strategy, **kwargs: Any) -> None:
+        require_usable_stream(strategy, self.samples)
 
     def before_eval(self, strategy: Strategy, **kwargs: Any) -> None:
+        require_usable_parts(strategy, self.samples)
         self._accelerate(strategy)
 
     def before_training_exp(self, strategy: Strategy, **kwargs: Any) -> None:
+        if starts_task(strategy):
+            self._start_task(strategy)
+        use_own_collate(strategy.dataloader)
+        if self.drop_last:
+            drop_short_batch(strategy.dataloader)
+        self.before_eval_exp(strategy)
+        self._repairs.before_training_exp()
+
+    def _start_task(self, strategy: Strategy) -> None:
         self._end_schedule()  # The last task may have ended in an exception.
+        self._first_step = strategy.clock.train_iterations
         optimizer = strategy.optimizer
-        self._ours = _MARK in optimizer.param_groups[0]
+        self._ours = optimizer is not None and _MARK in optimizer.param_groups[0]
         self._scheduling = self._ours and self.recipe.schedule is not None
         if self._ours:
             optimizer.param_groups[0][_MARK] = "in use"
@@ -106,14 +130,12 @@ class Criterion(SupervisedPlugin):
             self._fuse(optimizer, strategy.device)
         if self._scheduling and any(isinstance(plugin, LRSchedulerPlugin) for plugin in strategy.plugins):
             self._give_way("Your LRSchedulerPlugin")
-        if self.drop_last:
-            drop_short_batch(strategy.dataloader)
-        self.before_eval_exp(strategy)
 
     def before_eval_exp(self, strategy: Strategy, **kwargs: Any) -> None:
         load_whole_batches(strategy.dataloader, self.samples)
 
     def before_update(self, strategy: Strategy, **kwargs: Any) -> None:
+        self._repairs.before_update()
         if self._ours and self.recipe.clip is not None:
             parameters = [parameter for group in strategy.optimizer.param_groups for parameter in group["params"]]
             torch.nn.utils.clip_grad_norm_(parameters, float(self.recipe.clip), foreach=True)
@@ -123,12 +145,14 @@ class Criterion(SupervisedPlugin):
     def after_training_epoch(self, strategy: Strategy, **kwargs: Any) -> None:
         """The next epoch's rate is set now, so that the plugins see it as that epoch begins."""
         done = strategy.clock.train_exp_epochs + 1  # The clock's own hook comes last.
-        schedule = self._schedule
+        schedule = None if trains_on_a_piece(strategy) else self._schedule
         if self._scheduling and schedule and done < strategy.train_epochs and schedule.rates() == schedule.rates_set:
             schedule.advance(done, strategy.clock.train_exp_iterations)
 
     def after_training_exp(self, strategy: Strategy, **kwargs: Any) -> None:
-        self._end_schedule()
+        self._repairs.after_training_exp(strategy)
+        if ends_task(strategy):
+            self._end_schedule()
 
     def _accelerate(self, strategy: Strategy) -> None:
         model = strategy.model
@@ -151,14 +175,18 @@ class Criterion(SupervisedPlugin):
                     state["step"] = state["step"].to(parameter.device)
 
     def _follow_schedule(self, strategy: Strategy) -> None:
+        clock = strategy.clock
+        epochs, done = strategy.train_epochs, (clock.train_exp_epochs, clock.train_exp_iterations)
+        steps = len(strategy.dataloader)
+        if trains_on_a_piece(strategy):  # The pieces of a task count as its one epoch.
+            steps *= epochs * strategy.experience.sub_stream_length
+            epochs, done = 1, (0, clock.train_iterations - self._first_step)
         if self._schedule is None:  # Only at the first step is the loader sure to be the one that will be used.
-            self._schedule = TaskSchedule(
-                self.recipe, strategy.optimizer, strategy.train_epochs, len(strategy.dataloader)
-            )
+            self._schedule = TaskSchedule(self.recipe, strategy.optimizer, epochs, steps)
         if self._schedule.rates() != self._schedule.rates_set:
             self._give_way("Another plugin")
         else:
-            self._schedule.advance(strategy.clock.train_exp_epochs, strategy.clock.train_exp_iterations)
+            self._schedule.advance(*done)
 
     def _give_way(self, to: str) -> None:
         self._scheduling = False

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from avalanche.benchmarks.utils.data_loader import MultiDatasetDataLoader
 from torch import Tensor
-from torch.utils.data import ConcatDataset, DataLoader, Dataset, Subset
+from torch.utils.data import BatchSampler, ConcatDataset, DataLoader, Dataset, Subset, default_collate
 
 
 class Samples(Dataset):
@@ -38,7 +38,8 @@ class Samples(Dataset):
     def collate(self, samples: Sequence[Sequence[Any]]) -> list[Any]:
         """`join` as a DataLoader's `collate_fn`, for samples (x, y, task label)."""
         xs, ys, *rest = zip(*samples, strict=True)
-        return [*self.join(xs, ys), *(torch.utils.data.default_collate(list(field)) for field in rest)]
+        targets = [torch.tensor(y) if isinstance(y, int) else y for y in ys]  # Some stock memories keep plain numbers.
+        return [*self.join(xs, targets), *(default_collate(list(field)) for field in rest)]
 
     def move(self, device: torch.device) -> None:
         """Keep the stored tensors on a GPU, if they take less than half of its free memory."""
@@ -122,6 +123,13 @@ def draw_batches(loader: Any) -> list[list[int]]:
     return list(plain.sampler if plain.batch_sampler is None else plain.batch_sampler)
 
 
+def use_own_collate(loader: Any) -> None:
+    """For an experience without task labels, Avalanche makes a plain loader, which ignores how samples are joined."""
+    collate = getattr(getattr(loader, "dataset", None), "collate_fn", None)
+    if isinstance(getattr(collate, "__self__", None), Samples) and loader.collate_fn is default_collate:
+        loader.collate_fn = collate
+
+
 def load_whole_batches(loader: Any, samples: Samples) -> None:
     """Make one of Avalanche's loaders fetch each batch in one step, if that changes nothing in the batches."""
     if not isinstance(loader, MultiDatasetDataLoader) or not samples_behind(loader.datasets):
@@ -134,6 +142,8 @@ def load_whole_batches(loader: Any, samples: Samples) -> None:
 
 def drop_short_batch(loader: Any) -> None:
     """Leave out the short last batch of a single data set, unless it is the only batch."""
+    if isinstance(loader, DataLoader) and isinstance(loader.batch_sampler, BatchSampler) and len(loader) > 1:
+        loader.batch_sampler.drop_last = True
     if not isinstance(loader, MultiDatasetDataLoader) or len(loader.datasets) != 1:
         return
     full_batches = len(loader.datasets[0]) // loader.batch_sizes[0]

@@ -1,6 +1,6 @@
 """Questions to an Avalanche strategy that its public names do not answer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 from avalanche.evaluation import PluginMetric
@@ -20,10 +20,16 @@ def experiences_in_training(strategy: Strategy) -> list[Any]:
     return list(strategy._experiences) if isinstance(strategy, JointTraining) else [strategy.experience]
 
 
-def whole_stream(strategy: Strategy) -> Sequence[Any]:
-    """The current experience's stream, also when training goes on from a slice of it."""
-    stream = strategy.experience.origin_stream
-    return stream if getattr(stream, "slice_ids", None) is None else stream._make_slice(None)
+def periodic_streams(strategy: Strategy) -> list[str]:
+    """The names of the streams that the present call to `train` scores in the middle of a task."""
+    every = max(plugin.eval_every for plugin in strategy.plugins if isinstance(plugin, PeriodicEval))
+    return [group[0].origin_stream.name for group in strategy._eval_streams] if every > 0 else []
+
+
+def evaluate_periodically(strategy: Strategy, mode: str) -> None:
+    """As if it had been made with eval_every=1 and this `peval_mode`, which not every strategy takes."""
+    strategy.eval_every = 1
+    strategy.plugins[:] = [PeriodicEval(1, mode) if isinstance(p, PeriodicEval) else p for p in strategy.plugins]
 
 
 def loss_of(strategy: Strategy, output: Any, y: Any) -> Tensor:

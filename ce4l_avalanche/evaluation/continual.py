@@ -33,19 +33,46 @@ def continual_summary(
     :param before: the untrained model's row.
     :param lower_is_better: the metric's direction.
     """
+    learned = [task if task < len(matrix) else None for task in range(len(matrix[-1]))]
+    return staged_summary(matrix, before, learned, lower_is_better)
+
+
+def in_order_learned(learned: Sequence[int | None], stage: int) -> list[int]:
+    """The tasks that have been trained on by the end of `stage`."""
+    return [task for _, task in sorted((s, task) for task, s in enumerate(learned) if s is not None and s <= stage)]
+
+
+def staged_summary(
+    matrix: Sequence[Row], before: Row | None, learned: Sequence[int | None], lower_is_better: bool
+) -> dict[str, float | None]:
+    """`continual_summary` where a stage may bring any number of tasks. Task j is first trained on in `learned[j]`."""
     sign = -1 if lower_is_better else 1
     last = len(matrix) - 1
-    final = mean(matrix[last][: last + 1])
+    first = {task: learned[task] or 0 for task in in_order_learned(learned, last)}
+    final = mean(matrix[last][task] for task in first)
     if any(mean(row) is None for row in matrix):  # A stage that was not scored may have held any task's best.
         return {"final": final, "forgetting": None, "forward_transfer": None, "future": None}
 
-    best = [_best((row[task] for row in matrix[task:last]), sign) for task in range(last)]
-    forgetting = mean(_gain(best[task], matrix[last][task], sign) for task in range(last))
+    best = {task: _best((row[task] for row in matrix[stage:last]), sign) for task, stage in first.items()}
+    forgetting = mean(_gain(best[task], matrix[last][task], sign) for task in first)
     transfer = None
     if before:
-        transfer = mean(_gain(matrix[task - 1][task], before[task], sign) for task in range(1, last + 1))
-    future = mean(mean(row[stage + 1 :]) for stage, row in enumerate(matrix))
+        transfer = mean(_gain(matrix[stage - 1][task], before[task], sign) for task, stage in first.items() if stage)
+    tasks = [*first, *(task for task in range(len(learned)) if task not in first)]
+    ahead = (mean(row[t] for t in tasks if first.get(t, last + 1) > stage) for stage, row in enumerate(matrix))
+    future = mean(ahead) if last or len(first) == 1 else None
     return {"final": final, "forgetting": forgetting, "forward_transfer": transfer, "future": future}
+
+
+def area_under(curve: Sequence[tuple[int, float | None]]) -> float | None:
+    """The mean height of (samples seen, score) points, each weighted by the samples since the point before."""
+    area = 0.0
+    reached = 0
+    for samples, value in curve:
+        if value is not None:
+            area += value * (samples - reached)
+            reached = samples
+    return area / reached if reached else None
 
 
 def cross_view_summary(

@@ -32,18 +32,22 @@ class Evaluator(SparingEvaluationPlugin):
 
     def results(self) -> dict[str, Any]:
         """Everything scored so far, in the form of results.json."""
-        streams = self.scores.result()
+        record = self.scores.record
+        streams = record.result()
         scores = {name: by_metric for name, by_metric in streams.items() if not name.startswith(EXCLUDED)}
         excluded = {
-            name.removeprefix(EXCLUDED): {"tasks": self.benchmark.stream_tasks[name], "scores": by_metric}
+            name.removeprefix(EXCLUDED): {"tasks": record.columns(name).names, "scores": by_metric}
             for name, by_metric in streams.items()
             if name.startswith(EXCLUDED)
         }
         lower_is_better = [metric.name for metric in self.benchmark.metrics if metric.lower_is_better]
+        own = {name: by_metric for name, by_metric in scores.items() if name not in record.derived}
         return {
             "scores": scores,
+            "stages": record.stage_names,
+            "stream_tasks": {name: record.columns(name).names for name in scores},
             "lower_is_better": lower_is_better,
-            "cross_view": cross_view_summary(scores, self.benchmark.views, lower_is_better),
+            "cross_view": cross_view_summary(own, self.benchmark.views, lower_is_better),
             "excluded": excluded,
             "router": self.router.routing or None,
             "subspace_distances": self.router.subspace_distances,

@@ -1,5 +1,6 @@
 """Avalanche metrics that keep every stream apart."""
 
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,15 @@ from avalanche.evaluation import PluginMetric
 from avalanche.evaluation.metric_results import AlternativeValues, MetricValue
 from matplotlib.figure import Figure
 
+from ..engine.stock import require_usable_parts, require_usable_stream
 from ..engine.strategy import Strategy, experiences_in_training
+from ..engine.tasks import ends_task, starts_task, trains_on_a_piece
 from . import figures
-from .continual import Row, continual_summary, mean
-from .scoring import EXCLUDED, Metric, Outcome, Scored, Scores, score
+from .contents import Columns, contents_of, merged, name_of_task
+from .record import Record
+from .scoring import Outcome, Scored, Scores, score
+from .stock_checks import require_findable_metrics
+from .stock_names import ACCURACY, as_accuracy, logs_csv, stock_values
 
 
 def marked(tag: str, simulated: bool) -> str:
@@ -53,37 +59,65 @@ class LossMetric(BenchmarkMetric):
     def before_training_epoch(self, strategy: Strategy) -> None:
         self._total: Any = 0
         self._steps = 0
+        self._wants_score = self.benchmark.scores_training_samples and logs_csv(strategy)
+        self._outcomes: list[Outcome] = []
 
     def after_training_iteration(self, strategy: Strategy) -> None:
         self._total = self._total + strategy.loss.detach()
         self._steps += 1
+        if self._wants_score:
+            with torch.no_grad():
+                self._outcomes += self.benchmark.outcomes(strategy.mb_output, strategy.mb_y, np.random.default_rng(0))
 
     def after_training_epoch(self, strategy: Strategy) -> list[MetricValue]:
         if not self._steps:
             return []
-        return [self._value("loss/train", float(self._total) / self._steps, strategy.clock.train_iterations)]
+        loss = float(self._total) / self._steps
+        accuracy = as_accuracy(self.benchmark, score(self.benchmark.metrics, self._outcomes))
+        stock = {"Loss_Epoch": loss, f"{ACCURACY}_Epoch": accuracy}
+        ours = self._value("loss/train", loss, strategy.clock.train_iterations)
+        return [ours, *stock_values(self, strategy, "train_phase/train_stream/Task000", stock)]
 
 
 class ScoreMetric(BenchmarkMetric):
     """The scenario's scores for each stream, task and stage of training.
 
-    Stage s is the model after s calls to `train`. An evaluation in the middle of a task is logged but kept out
-    of the matrices.
+    An evaluation in the middle of an experience is logged but kept out of the matrices. One between the pieces
+    of a task adds a point to the anytime curve.
     """
 
     def __init__(self, benchmark: Scored) -> None:
         super().__init__(benchmark)
-        self.stages: list[list[int]] = []
-        """The tasks that each stage trained on."""
-        self.scores: dict[str, dict[str, dict[str, Any]]] = {}
-        """stream -> stage -> "tasks" and "pooled"."""
-        self._mid_task = False
+        self.record = Record(benchmark)
+        self._mid_experience = False
+        self._task_is_open = False
+        self._streams: dict[str, tuple[Any, str]] = {}
+        """By name, the last stream met and its key in the record."""
+        self._outcomes: dict[str, dict[int, list[Outcome]]] = defaultdict(dict)
+        """Those of the model as it is now, by stream and experience."""
 
     def state_dict(self) -> dict[str, Any]:
-        return {"stages": self.stages, "scores": self.scores}
+        return self.record.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.record.load_state_dict(state)
+
+    def summary(self, stream: str) -> dict[str, dict[str, Any]]:
+        return self.record.summary(stream)
+
+    def result(self) -> dict[str, Any]:
+        """By stream and metric: the matrix, its summaries, and the label-only scores."""
+        return self.record.result()
+
+    def before_training(self, strategy: Strategy) -> None:
+        require_usable_parts(strategy, self.benchmark.samples)  # A strategy may have a criterion of its own.
+        require_findable_metrics(strategy, self.benchmark)
+
+    def before_train_dataset_adaptation(self, strategy: Strategy) -> None:
+        require_usable_stream(strategy, self.benchmark.samples)
 
     def before_training_exp(self, strategy: Strategy) -> None:
-        self._mid_task = True
+        self._mid_experience = True
 
     def after_training_epoch(self, strategy: Strategy) -> None:
         # With eval_every, Avalanche's last evaluation of a task can come before after_training_exp.
@@ -91,122 +125,149 @@ class ScoreMetric(BenchmarkMetric):
             self.after_training_exp(strategy)
 
     def after_training_exp(self, strategy: Strategy) -> None:
-        if self._mid_task:
-            self.stages.append([experience.current_experience for experience in experiences_in_training(strategy)])
-            self._mid_task = False
+        self._outcomes.clear()
+        if not self._mid_experience:
+            return
+        self._mid_experience = False
+        experiences = experiences_in_training(strategy)
+        contents = merged([contents_of(experience) for experience in experiences])
+        if starts_task(strategy) or not self.record.stages:
+            self.record.add_stage(name_of_task(experiences[0]) if len(experiences) == 1 else "all", contents)
+        else:
+            self.record.extend_stage(contents)
+        if trains_on_a_piece(strategy):
+            self.record.samples_online += len(strategy.experience.dataset)
+        self._task_is_open = not ends_task(strategy)
 
     def before_eval(self, strategy: Strategy) -> None:
-        self._outcomes: dict[str, dict[int, list[Outcome]]] = {}
+        require_usable_parts(strategy, self.benchmark.samples)
+        self._scores: dict[str, dict[int, Scores | None]] = defaultdict(dict)
+        self._losses: dict[str, list[tuple[float, int]]] = defaultdict(list)
+        self._names: dict[str, str] = {}
+
+    def _key(self, stream: Any) -> str | None:
+        """Where the stream's scores go in the record. Those of training data are only logged."""
+        if stream.name.startswith("train"):
+            return None
+        known, key = self._streams.get(stream.name, (None, ""))
+        if known is not stream:
+            key = self.record.key_for(stream.name, Columns.of(self.benchmark, stream))
+            self._streams[stream.name] = stream, key
+        return key
 
     def before_eval_exp(self, strategy: Strategy) -> None:
-        experience = strategy.experience
         self._current: list[Outcome] = []
-        self._outcomes.setdefault(experience.origin_stream.name, {})[experience.current_experience] = self._current
-        self._rng = np.random.default_rng([self.benchmark.seed, experience.current_experience])
+        self._loss: Any = 0
+        self._rng = np.random.default_rng([self.benchmark.seed, strategy.experience.current_experience])
 
     def after_eval_iteration(self, strategy: Strategy) -> None:
         output = strategy.mb_output if torch.is_tensor(strategy.mb_output) else strategy.mb_output[0]
         if torch.is_tensor(output) and output.isnan().any():
             raise FloatingPointError("The model's output is NaN, so it has no score. Lower the learning rate.")
-        self._current += self.benchmark.outcomes(strategy.mb_output, strategy.mb_y, self._rng)
+        outcomes = self.benchmark.outcomes(strategy.mb_output, strategy.mb_y, self._rng)
+        self._current += outcomes
+        self._loss = self._loss + len(outcomes) * strategy.loss
+
+    def after_eval_exp(self, strategy: Strategy) -> list[MetricValue]:
+        experience = strategy.experience
+        number = experience.current_experience
+        key = self._key(experience.origin_stream)
+        stream = key or experience.origin_stream.name
+        scores = score(self.benchmark.metrics, self._current)
+        self._names[stream] = experience.origin_stream.name
+        self._outcomes[stream][number] = self._current
+        self._scores[stream][number] = scores
+        self._losses[stream].append((float(self._loss), len(self._current)))
+
+        stock = {
+            f"{ACCURACY}_Exp": as_accuracy(self.benchmark, scores),
+            "Loss_Exp": _mean_loss(self._losses[stream][-1:]),
+            "ExperienceForgetting": self._forgotten(key, number, scores) if key else None,
+        }
+        values = stock_values(self, strategy, f"eval_phase/{self._names[stream]}_stream/Task000/Exp{number:03}", stock)
+        if not self._task_is_open:
+            task = self.record.columns(key).names[number] if key else name_of_task(experience)
+            prefix = "mid_task_" if self._mid_experience else ""
+            step = strategy.clock.train_iterations if self._mid_experience else len(self.record.stages)
+            for metric, value in (scores or {}).items():
+                values.append(self._value(f"{prefix}{stream}_by_task/{metric}/{task}", value, step))
+        return values
+
+    def _forgotten(self, stream: str, task: int, scores: Scores | None) -> float | None:
+        """The task's best accuracy in an earlier stage, less the present one."""
+        learned = self.record.columns(stream).learned(self.record.stages)[task]
+        now = as_accuracy(self.benchmark, scores)
+        if learned is None or now is None:
+            return None
+        headline = self.benchmark.metrics[0].name
+        stages = range(learned + 1, len(self.record.stages) + self._mid_experience)
+        earlier = [self.record.row(stream, stage, headline)[task] for stage in stages]
+        return max((value / 100 - now for value in earlier if value is not None), default=None)
 
     def after_eval(self, strategy: Strategy) -> list[MetricValue]:
-        prefix = "mid_task_" if self._mid_task else ""
-        step = strategy.clock.train_iterations if self._mid_task else len(self.stages)
         values = []
-        for stream, outcomes in self._outcomes.items():
-            names = self.benchmark.stream_tasks.get(stream, self.benchmark.tasks)
-            scores = {task: score(self.benchmark.metrics, found) for task, found in outcomes.items()}
-            for task, by_metric in scores.items():
-                for metric, value in (by_metric or {}).items():
-                    values.append(self._value(f"{prefix}{stream}_by_task/{metric}/{names[task]}", value, step))
-            if not self._mid_task and stream in self.benchmark.stream_tasks:
-                self._record(stream, scores, outcomes)
-                values += self._summary_values(stream)
-                values += self._pictures(stream, {names[task]: found for task, found in outcomes.items() if found})
-        self._outcomes = {}
+        for stream, scores in self._scores.items():
+            outcomes = self._outcomes[stream]
+            recorded = not stream.startswith("train")
+            if recorded and not self._mid_experience:
+                self.record.add(stream, scores, outcomes)
+                values += self._anytime_values(stream)
+                if not self._task_is_open:
+                    values += self._summary_values(stream) + self._pictures(stream, outcomes)
+            values += self._stream_values(strategy, stream, {task: outcomes[task] for task in scores}, recorded)
+        if self._mid_experience:
+            self._outcomes.clear()
         return values
 
-    def _record(self, stream: str, scores: dict[int, Scores | None], outcomes: dict[int, list[Outcome]]) -> None:
-        count = len(self.benchmark.stream_tasks[stream])
-        stage = self.scores.setdefault(stream, {}).setdefault(str(len(self.stages)), {"tasks": [None] * count})
-        for task, by_metric in scores.items():
-            stage["tasks"][task] = by_metric
-        if len(outcomes) == count:
-            pooled = [outcome for found in outcomes.values() for outcome in found]
-            stage["pooled"] = score(self.benchmark.metrics, pooled)
+    def _stream_values(
+        self, strategy: Strategy, stream: str, outcomes: dict[int, list[Outcome]], recorded: bool
+    ) -> list[MetricValue]:
+        """Over the samples of this evaluation, as Avalanche's stream metrics are."""
+        if not recorded:
+            scores = score(self.benchmark.metrics, [outcome for found in outcomes.values() for outcome in found])
+        elif not self._mid_experience and len(outcomes) == len(self.record.columns(stream).names):
+            scores = self.record.scores[stream][str(len(self.record.stages))]["pooled"]
+        else:
+            scores = self.record.pooled(stream, outcomes)
+        stock = {
+            f"{ACCURACY}_Stream": as_accuracy(self.benchmark, scores),
+            "Loss_Stream": _mean_loss(self._losses[stream]),
+        }
+        return stock_values(self, strategy, f"eval_phase/{self._names[stream]}_stream/Task000", stock | (scores or {}))
+
+    def _anytime_values(self, stream: str) -> list[MetricValue]:
+        samples = self.record.samples_online
+        scores = self.record.anytime.get(stream, {}).get(str(samples), {})
+        return [self._value(f"{stream}/{metric}/anytime", value, samples) for metric, value in scores.items()]
 
     def _summary_values(self, stream: str) -> list[MetricValue]:
-        values = []
-        for metric, entry in self.summary(stream).items():
-            for tag, value in (("average", entry["final"]), ("forgetting", entry["forgetting"])):
-                if value is not None:
-                    values.append(self._value(f"{stream}/{metric}/{tag}", value, len(self.stages)))
-        return values
+        tags = {"average": "final", "forgetting": "forgetting", "average_incremental": "average_incremental"}
+        return [
+            self._value(f"{stream}/{metric}/{tag}", entry[name], len(self.record.stages))
+            for metric, entry in self.summary(stream).items()
+            for tag, name in tags.items()
+            if entry[name] is not None
+        ]
 
-    def _pictures(self, stream: str, outcomes: dict[str, list[Outcome]]) -> list[MetricValue]:
+    def _pictures(self, stream: str, outcomes: dict[int, list[Outcome]]) -> list[MetricValue]:
         """The headline metric's matrix and the scenario's own picture, once every task has been trained."""
-        tasks = self.benchmark.tasks
-        if len(self._trained()) < len(tasks) or not outcomes:
+        record = self.record
+        names = record.columns(stream).names
+        by_name = {names[task]: found for task, found in outcomes.items() if found}
+        trained = {task for stage in record.stages for task in stage["task"]}
+        if not trained.issuperset(self.benchmark.tasks) or not by_name:
             return []
         headline = self.benchmark.metrics[0].name
-        matrix = figures.heat_map(
-            self.summary(stream)[headline]["matrix"],
-            [tasks[stage[0]] if len(stage) == 1 else "all" for stage in self.stages],
-            self.benchmark.stream_tasks[stream],
-            self._title(f"{headline} on {stream}"),
-            ("scored", "trained"),
-        )
-        values = [self._value(f"matrix/{stream}", matrix, len(self.stages))]
-        if picture := self.benchmark.picture(outcomes):
+        title = self._title(f"{headline} on {stream}")
+        scores = self.summary(stream)[headline]["matrix"]
+        matrix = figures.heat_map(scores, record.stage_names, names, title, ("scored", "trained"))
+        values = [self._value(f"matrix/{stream}", matrix, len(record.stages))]
+        if picture := self.benchmark.picture(by_name):
             picture.suptitle(self._title(stream))
-            values.append(self._value(f"predictions/{stream}", picture, len(self.stages)))
+            values.append(self._value(f"predictions/{stream}", picture, len(record.stages)))
         return values
 
-    def _trained(self) -> list[int]:
-        """The tasks trained so far, in the order in which they first came."""
-        return list(dict.fromkeys(task for stage in self.stages for task in stage))
 
-    def _row(self, stream: str, stage: int, metric: str) -> Row:
-        """Each task's score after a stage."""
-        by_task = self.scores[stream].get(str(stage), {}).get("tasks")
-        if by_task is None:
-            return [None] * len(self.benchmark.stream_tasks[stream])
-        return [None if scores is None else scores[metric] for scores in by_task]
-
-    def _continual(self, stream: str, metric: Metric, before: Row, matrix: list[Row]) -> dict[str, float | None]:
-        """Forgetting and transfer have a meaning only where the tasks were trained one by one."""
-        trained = self._trained()
-        summary: dict[str, float | None] = dict.fromkeys(["final", "forgetting", "forward_transfer", "future"])
-        if not trained:
-            return summary
-        if stream.startswith(EXCLUDED):
-            return summary | {"final": mean(matrix[-1])}
-        if len(trained) != len(self.stages):
-            return summary | {"final": mean(matrix[-1][task] for task in trained)}
-        order = trained + [task for task in range(len(before)) if task not in trained]
-        in_order = [[row[task] for task in order] for row in matrix]
-        return continual_summary(in_order, [before[task] for task in order], metric.lower_is_better)
-
-    def summary(self, stream: str) -> dict[str, dict[str, Any]]:
-        """By metric: the matrix and its summaries. What was not evaluated, or does not apply, is None."""
-        last = len(self.stages)
-        pooled = self.scores[stream].get(str(last), {}).get("pooled") or {}
-        summary = {}
-        for metric in self.benchmark.metrics:
-            before = self._row(stream, 0, metric.name)
-            matrix = [self._row(stream, stage, metric.name) for stage in range(1, last + 1)]
-            continual = self._continual(stream, metric, before, matrix)
-            summary[metric.name] = {"matrix": matrix, "before": before, **continual, "pooled": pooled.get(metric.name)}
-        return summary
-
-    def result(self) -> dict[str, Any]:
-        """By stream: its `summary`, with the label-only scores."""
-        scores = {stream: self.summary(stream) for stream in self.scores}
-        for stream, summary in scores.items():
-            by_task, pooled = self.benchmark.label_only(stream)
-            for metric, entry in summary.items():
-                entry["label_only_by_task"] = [None if task is None else task[metric] for task in by_task]
-                entry["label_only"] = mean(entry["label_only_by_task"])
-                entry["label_only_pooled"] = None if pooled is None else pooled[metric]
-        return scores
+def _mean_loss(sums_and_counts: list[tuple[float, int]]) -> float | None:
+    count = sum(count for _, count in sums_and_counts)
+    return sum(total for total, _ in sums_and_counts) / count if count else None

@@ -31,17 +31,19 @@ class RouterMetric(BenchmarkMetric):
     def after_eval_iteration(self, strategy: Strategy) -> None:
         slot = getattr(strategy.model, "slot", None)
         experience = strategy.experience
-        if isinstance(slot, RoutedAdapters) and slot.route and experience.task_name in slot.fitted_tasks:
+        task = getattr(experience, "task_name", None)
+        if isinstance(slot, RoutedAdapters) and slot.route and task in slot.fitted_tasks:
+            self._adapters = slot.fitted_tasks
             tasks = self._distances.setdefault(experience.origin_stream.name, {})
-            tasks.setdefault(experience.task_name, []).append(to_numpy(slot.route.distances))
+            tasks.setdefault(str(task), []).append(to_numpy(slot.route.distances))
 
     def after_eval(self, strategy: Strategy) -> list[MetricValue]:
         values = []
         for stream, batches in self._distances.items():
             slot = strategy.model.slot
             distances = {task: np.concatenate(parts) for task, parts in batches.items()}
-            values.append(self._accuracy(stream, distances, slot.fitted_tasks))
-            if len(slot.fitted_tasks) >= len(self.benchmark.tasks):
+            values.append(self._accuracy(stream, distances, self._adapters))
+            if len(slot.fitted_tasks) >= max(len(self.benchmark.tasks), len(self._adapters)):
                 values += self._pictures(stream, distances, slot)
         return values
 

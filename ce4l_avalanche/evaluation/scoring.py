@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
 import numpy as np
 
@@ -76,10 +76,16 @@ class Scored(Protocol):
     views: list[str]
     tasks: list[str]
     simulated: bool
+    pooled: bool
+    samples: Any
+    rows: dict[str, dict[str, list[int]]]
     stream_tasks: dict[str, list[str]]
+    scores_training_samples: ClassVar[bool]
 
     def outcomes(self, output: Any, y: Any, rng: np.random.Generator) -> list[Outcome]: ...
 
     def picture(self, outcomes: Mapping[str, Sequence[Outcome]]) -> "Figure | None": ...
 
-    def label_only(self, stream: str) -> tuple[list[Scores | None], Scores | None]: ...
+    def pool(self, rows: Sequence[int], outcomes: list[Outcome]) -> list[Outcome]: ...
+
+    def label_only(self, stream: str | Mapping[str, list[int]]) -> tuple[list[Scores | None], Scores | None]: ...

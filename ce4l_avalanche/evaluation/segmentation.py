@@ -17,10 +17,10 @@ def runs(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return labels[starts], starts, np.append(starts[1:], len(labels))
 
 
-def _segments(labels: np.ndarray, background: object) -> tuple[np.ndarray, ...]:
+def _segments(labels: np.ndarray, background: object, unlabelled: object) -> tuple[np.ndarray, ...]:
     names, starts, ends = runs(labels)
     ends[-1] -= 1  # As in the standard evaluator, whose figures everyone publishes.
-    kept = names != background
+    kept = (names != background) & (names != unlabelled)
     return names[kept], starts[kept], ends[kept]
 
 
@@ -40,7 +40,10 @@ def _best_overlaps(predicted: tuple[np.ndarray, ...], true: tuple[np.ndarray, ..
 
 
 def segmentation_scores(
-    predictions: Sequence[ArrayLike], targets: Sequence[ArrayLike], background: int | str | None = None
+    predictions: Sequence[ArrayLike],
+    targets: Sequence[ArrayLike],
+    background: int | str | None = None,
+    unlabelled: int | None = None,
 ) -> dict[str, float]:
     """`acc`, `edit`, `f1@10`, `f1@25`, `f1@50` and `f1@avg` for two lists of per-video label arrays.
 
@@ -50,6 +53,7 @@ def segmentation_scores(
     :param predictions: for each video, a label for each frame [T].
     :param targets: the true labels, in the same shapes.
     :param background: a label, or None to count every class.
+    :param unlabelled: a target that marks frames which count for nothing, whatever is predicted there.
     """
     if len(predictions) != len(targets) or not len(targets):
         raise InputError(f"Got {len(predictions)} predictions for {len(targets)} videos. Give one for each.")
@@ -58,12 +62,15 @@ def segmentation_scores(
     for index, (guess, truth) in enumerate(zip(map(np.asarray, predictions), map(np.asarray, targets), strict=True)):
         if guess.shape != truth.shape or truth.ndim != 1 or not len(truth):
             raise InputError(f"Video {index}: shapes {guess.shape} and {truth.shape}. Give one label for each frame.")
-        correct += int((guess == truth).sum())
-        frames += len(truth)
-        predicted, true = _segments(guess, background), _segments(truth, background)
+        labelled = truth != unlabelled
+        correct += int((guess == truth)[labelled].sum())
+        frames += int(labelled.sum())
+        predicted = _segments(np.where(labelled, guess, truth), background, unlabelled)
+        true = _segments(truth, background, unlabelled)
         edits.append(Levenshtein.normalized_similarity(predicted[0].tolist(), true[0].tolist()))
         overlaps.append(_best_overlaps(predicted, true))
         segments += len(predicted[0]) + len(true[0])
     # A true segment is hit at most once, and F1 = 2 hits / (predicted + true segments).
     f1 = {f"f1@{k}": 200 * int((np.concatenate(overlaps) >= k / 100).sum()) / max(segments, 1) for k in OVERLAPS}
-    return {"acc": 100 * correct / frames, "edit": 100 * float(np.mean(edits)), **f1, "f1@avg": sum(f1.values()) / 3}
+    accuracy = 100 * correct / max(frames, 1)
+    return {"acc": accuracy, "edit": 100 * float(np.mean(edits)), **f1, "f1@avg": sum(f1.values()) / 3}

@@ -2,5 +2,6 @@
 
 from .checkpoint import CheckpointPlugin
 from .predict import load_run
+from .run import continue_run
 
-__all__ = ["CheckpointPlugin", "load_run"]
+__all__ = ["CheckpointPlugin", "continue_run", "load_run"]

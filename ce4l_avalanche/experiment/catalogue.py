@@ -12,6 +12,7 @@ from avalanche.core import BasePlugin
 from avalanche.training.templates import BaseTemplate
 
 from .. import benchmarks, training
+from ..benchmarks import streams
 from ..data import layouts
 from ..engine import Acceleration, Annealing, Recipe
 from ..errors import InputError
@@ -22,7 +23,7 @@ from .options import Run
 _OURS_BY_PACKAGE: dict[str, dict[str, Any]] = {
     "ce4l_avalanche.experiment": {"Run": Run},
     "ce4l_avalanche.engine": {"Recipe": Recipe, "Annealing": Annealing},
-    "ce4l_avalanche.benchmarks": {"Acceleration": Acceleration, **benchmarks.BUILT_IN},
+    "ce4l_avalanche.benchmarks": {"Acceleration": Acceleration, **benchmarks.BUILT_IN, **streams.BUILT_IN},
     "ce4l_avalanche.training": training.BUILT_IN,
     "ce4l_avalanche.models": heads.BUILT_IN,
     "ce4l_avalanche.data.layouts": layouts.BUILT_IN,

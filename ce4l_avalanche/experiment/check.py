@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from ..benchmarks import Benchmark
-from ..benchmarks.streams import plan_streams
+from ..benchmarks.streams.plan import plan_streams
 from ..data.features.audit import FeatureAudit
 from ..data.layout import Layout
 from ..data.records import SPLITS, Item
@@ -35,7 +35,7 @@ def _judge(scenario: Benchmark, layout: Layout, audit: FeatureAudit) -> tuple[st
             layout.problems += scenario.find_problems(layout, records, audit)
         if layout.problems:
             return _DAMAGED, details
-        plan_streams(records, layout.root)
+        plan_streams(records, layout)
     except UnavailableError as error:
         return f"cannot run. {error}", details
     except InputError as error:

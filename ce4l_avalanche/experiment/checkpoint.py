@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from .. import training
 from ..engine.criterion import Criterion
 from ..engine.strategy import Strategy, added_plugins, keep_optimizer_state
+from ..engine.tasks import ends_task, trains_on_a_piece
 from ..errors import InputError
 from ..models import slots
 from ..models.base import AdaptedModel, Slot
@@ -60,21 +61,32 @@ def load_model(model: nn.Module, state: dict[str, Any], path: Path) -> None:
         raise InputError(f"{path}: was saved from another model ({cause}). Use the model that wrote it.") from None
 
 
-def require_resumable(strategy: type, plugins: Sequence[type]) -> None:
-    """Refuse the classes whose state a checkpoint could not hold."""
-    stateless = issubclass(strategy, Naive | JointTraining)
-    for part in plugins if stateless else [strategy, *plugins]:
-        if not (hasattr(part, "state_dict") and hasattr(part, "load_state_dict")):
-            raise InputError(
-                f"{defined_name(part)} has no state_dict and load_state_dict, so a resumed run would silently lose "
-                "its state. Give it both."
-            )
-        saves = part.state_dict is not training.Method.state_dict
-        if saves and part.load_state_dict is training.Method.load_state_dict:
-            raise InputError(
-                f"{defined_name(part)} has a state_dict but no load_state_dict, so a resumed run would silently lose "
-                "its state. Give it both."
-            )
+def _keeps_state(kind: type) -> bool:
+    return hasattr(kind, "state_dict") and hasattr(kind, "load_state_dict")
+
+
+def require_both_halves(kind: Any) -> None:
+    """Refuse a part that saves its state and cannot take it back."""
+    saves = getattr(kind, "state_dict", training.Method.state_dict) is not training.Method.state_dict
+    loads = getattr(kind, "load_state_dict", training.Method.load_state_dict) is not training.Method.load_state_dict
+    if saves and not loads:
+        raise InputError(
+            f"{defined_name(kind)} has a state_dict but no load_state_dict, so a resumed run would silently lose "
+            "its state. Give it both."
+        )
+
+
+def unsaved_parts(strategy: Strategy) -> list[type]:
+    """The classes of the strategy and of its plugins whose state a checkpoint cannot hold."""
+    plugins = [plugin for plugin in added_plugins(strategy) if not isinstance(plugin, Criterion | CheckpointPlugin)]
+    parts = plugins if isinstance(strategy, Naive | JointTraining) else [strategy, *plugins]
+    return [type(part) for part in parts if not _keeps_state(type(part))]
+
+
+def save_model_alone(model: nn.Module, path: Path) -> None:
+    """For a run that cannot be resumed: enough to predict."""
+    _require_numbers(model)
+    write_checkpoint(path, {"slot": _slot_spec(model), "model": model.state_dict(), "plugins": []})
 
 
 def _require_numbers(model: nn.Module) -> None:
@@ -127,6 +139,8 @@ class CheckpointPlugin(SupervisedPlugin):
         for experience in benchmark.train_stream[done:]:
             strategy.train(experience)
             strategy.eval(benchmark.test_ego_stream)
+
+    An online stream is saved only where a task ends.
 
     The strategy must be `Naive`, `JointTraining` or a subclass, or else have `state_dict()` and
     `load_state_dict(state)`. Its other plugins need `state_dict()` and `load_state_dict(state, strategy, stream)`.
@@ -211,12 +225,18 @@ class CheckpointPlugin(SupervisedPlugin):
         _set_random_state(state["random"], strategy.device)
 
     def restore(self, strategy: Strategy, stream: Sequence[Any]) -> int:
-        """Attach to the strategy and load the checkpoint, if there is one. Returns how many tasks are done.
+        """Attach to the strategy and load the checkpoint, if there is one. Returns how many experiences are done.
 
         :param strategy: not yet trained.
         :param stream: the whole training stream.
         """
-        require_resumable(type(strategy), [type(plugin) for plugin in self._plugins(strategy)])
+        for part in (strategy, *self._plugins(strategy)):
+            require_both_halves(type(part))
+        if unsaved := unsaved_parts(strategy):
+            raise InputError(
+                f"{defined_name(unsaved[0])} has no state_dict and load_state_dict, so a resumed run would silently "
+                "lose its state. Give it both."
+            )
         self._warn_of_unrecorded_settings(strategy)
         self._identity = self._identify(strategy, stream)
         # First in line: it must save and load before any other plugin starts an epoch.
@@ -248,11 +268,15 @@ class CheckpointPlugin(SupervisedPlugin):
             strategy.train_epochs += self._pending["clock"]["train_exp_epochs"]
             self._load(strategy, self._pending)
             self._pending = None
-        elif strategy.clock.train_exp_epochs and time.monotonic() - self._saved_at >= 60 * self.minutes:
+        elif strategy.clock.train_exp_epochs and self._is_due() and not trains_on_a_piece(strategy):
             self._save(strategy, mid_task=True)
 
+    def _is_due(self) -> bool:
+        return time.monotonic() - self._saved_at >= 60 * self.minutes
+
     def after_training(self, strategy: Strategy, **kwargs: Any) -> None:
-        self._save(strategy, mid_task=False)
+        if ends_task(strategy):
+            self._save(strategy, mid_task=False)
 
 
 class RunCheckpointPlugin(CheckpointPlugin):
@@ -260,3 +284,8 @@ class RunCheckpointPlugin(CheckpointPlugin):
 
     def _warn_of_unrecorded_settings(self, strategy: Strategy) -> None:
         pass
+
+    def start_from(self, strategy: Strategy, state: dict[str, Any]) -> None:
+        """After a `restore` that found nothing: load another run's state, which has been made to fit this one."""
+        self._load(strategy, state)
+        keep_optimizer_state(strategy)

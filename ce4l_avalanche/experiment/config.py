@@ -12,11 +12,12 @@ from avalanche.training.templates import BaseTemplate
 from torch import nn
 from torch.optim import Optimizer
 
-from ..benchmarks import Benchmark
+from ..benchmarks import Benchmark, Stream
+from ..engine.stock import require_possible_in_a_run
 from ..errors import InputError, require_range
 from ..parts import class_of, name_of
 from .catalogue import in_catalogue
-from .checkpoint import require_resumable
+from .checkpoint import require_both_halves
 from .gin_checks import check_binding
 from .gin_files import (
     DEMO,
@@ -168,11 +169,16 @@ def _make_run(bindings: Bindings, data: str | None) -> Run:
     for plugin in run.plugins:
         if isinstance(class_of(plugin), type) and not _is_a(plugin, BasePlugin):
             raise InputError(f"Run.plugins holds {name_of(plugin)}. Each must be an Avalanche plugin.")
-    require_resumable(class_of(run.strategy), [class_of(p) for p in run.plugins if _is_a(p, BasePlugin)])
+    if isinstance(class_of(run.stream), type) and not _is_a(run.stream, Stream):
+        raise InputError(f"Run.stream is {name_of(run.stream)}. It must be a benchmarks.Stream, such as @ByClass().")
+    for kind in map(class_of, [run.strategy, *(plugin for plugin in run.plugins if _is_a(plugin, BasePlugin))]):
+        require_possible_in_a_run(kind)
+        require_both_halves(kind)
     require_range(1, epochs=run.epochs, batch_size=run.batch_size, eval_batch_size=run.eval_batch_size)
     require_range(0, workers=run.workers, checkpoint_minutes=run.checkpoint_minutes)
     run.data = data and str(Path(data).expanduser().absolute())
     run.features = run.features and str(Path(run.features).expanduser().absolute())
+    run.continues = run.continues and str(Path(run.continues).expanduser().absolute())
     return run
 
 
@@ -222,6 +228,9 @@ def load_settings(
     keys = resolver.bind_all(demo=data is None)
     settings = Settings(_make_run(resolver.bindings, data), resolver.bindings, names.modules)
 
+    if settings.run.online and settings.run.epochs != 1:
+        settings.notes.append("an online stream is one pass, so Run.epochs is 1")
+        settings.run.epochs = 1
     settings.notes += dict.fromkeys(names.notes)
     for place, key in keys.items():
         binding = statements[place]

@@ -48,20 +48,25 @@ def describe(settings: Settings, benchmark: Benchmark) -> dict[str, Any]:
     run = settings.run
     choices = Choices.of(benchmark)
     identity = identify(settings, choices)
+    brought = {task: [benchmark.classes[label] for label in new] for task, new in benchmark.new_classes.items()}
+    streams = [name for name in benchmark.rows if name == "train" or name in benchmark.stream_tasks]
     return {
         "format": FORMAT,
         "scenario": benchmark.name,
         "method": run.method,
         "views": choices.views,
         "seed": run.seed,
+        "order_seed": benchmark.design.order_seed,
         "simulated": benchmark.simulated,
         "tasks": benchmark.tasks,
+        "stream": {"name": benchmark.design.title, "tasks": benchmark.tasks, "classes": brought},
+        "continues": None,
         "data": {
             "name": Path(run.data).name if run.data else "demo",
             "layout": benchmark.layout.name,
             "fingerprint": benchmark.fingerprint,
             "official": benchmark.official,
-            "samples": {name: [len(rows) for rows in by_task.values()] for name, by_task in benchmark.rows.items()},
+            "samples": {name: [len(rows) for rows in benchmark.rows[name].values()] for name in streams},
             "notes": benchmark.notes,
         },
         "settings": identity["settings"],

@@ -31,7 +31,8 @@ def run_differences(stored: Mapping[str, Any], wanted: Mapping[str, Any], defaul
     settings = differing(unset | then, unset | now)
     parts = differing(stored["users_parts"], wanted["users_parts"])
     data = differing(*({"the data's fingerprint": run["data"]["fingerprint"]} for run in (stored, wanted)))
-    return settings + parts + data
+    origin = differing(*({"the run that it continues": run.get("continues")} for run in (stored, wanted)))
+    return settings + parts + data + origin
 
 
 def _read(path: Path) -> dict[str, Any]:

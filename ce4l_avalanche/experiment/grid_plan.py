@@ -117,7 +117,10 @@ class GridPlan:
             return False
         run = settings.run
         of_scenario = literal(settings.scenario), literal(settings.scenario.keywords)
-        key = str([*of_scenario, run.data, run.features, literal(run.layout), run.split, run.tasks, run.views])
+        of_stream = [literal(run.stream), literal(getattr(run.stream, "keywords", None)), run.holdout, run.online]
+        key = str(
+            [*of_scenario, *of_stream, run.data, run.features, literal(run.layout), run.split, run.tasks, run.views]
+        )
         if key not in self._choices:
             with settings.bindings.active():
                 self._choices[key] = Choices.of(settings.make_benchmark())

@@ -8,6 +8,7 @@ from typing import Any
 Stored = dict[str, Any]
 
 _ADDED_SETTINGS: dict[str, dict[str, Any]] = {
+    "Run": dict.fromkeys(["stream", "later_views", "shots", "blur", "online", "holdout", "order_seed"]),
     "Recipe": {"optimizer": "auto", "schedule": "auto", "clip": "auto", "restart": "auto", "every": "auto"},
     "ContinualSegmentation": {"head": None},
     "ContinualRecognition": {"head": None},
@@ -25,6 +26,9 @@ def upgrade_run(run: Stored) -> Stored:
     """For run.json and results.json."""
     run.setdefault("shared_parts", ["Run", _scenario(run), "Recipe", "Acceleration"])
     run.setdefault("users_parts", {})
+    run.setdefault("stream", {"name": "by task", "tasks": run["tasks"], "classes": {}})
+    run.setdefault("order_seed", run["seed"])
+    run.setdefault("continues", None)
     for owner in run["shared_parts"]:
         for name, value in _ADDED_SETTINGS.get(owner, {}).items():
             run["settings"].setdefault(f"{owner}.{name}", value)

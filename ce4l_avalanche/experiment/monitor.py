@@ -1,5 +1,6 @@
 """Watching a run: the progress bar, the clock, and the guard against a loss that is not a number."""
 
+import itertools
 import math
 import time
 from typing import Any
@@ -14,11 +15,12 @@ from .folder import RunFolder
 
 class Monitor(Method):
     def __init__(self, folder: RunFolder, writer: SummaryWriter, samples: list[int], label: str) -> None:
-        """`samples` is the size of each call to `train`."""
+        """`samples` is the size of each experience."""
         super().__init__()
         self._folder = folder
         self._writer = writer
         self._samples = samples
+        self._before = list(itertools.accumulate(samples, initial=0))
         self._label = label
         self.events: dict[str, int] = {}
         self.seconds = {"train": 0.0, "steps": 0.0, "eval": 0.0}
@@ -46,17 +48,17 @@ class Monitor(Method):
     def before_training_epoch(self, strategy: Strategy, **kwargs: Any) -> None:
         self._lap("train")
         task = strategy.clock.train_exp_counter
-        done = sum(self._samples[:task]) * self._epochs + self._samples[task] * strategy.clock.train_exp_epochs
+        done = self._before[task] * self._epochs + self._samples[task] * strategy.clock.train_exp_epochs
         if self.bar is None:
             shape = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left{postfix}"
-            self.bar = tqdm(total=sum(self._samples) * self._epochs, initial=done, bar_format=shape, smoothing=0)
+            self.bar = tqdm(total=self._before[-1] * self._epochs, initial=done, bar_format=shape, smoothing=0)
             # A log file gets a line now and then, not ten a second.
             self.bar.mininterval = 0.2 if getattr(self.bar.fp, "isatty", bool)() else 30
             self.bar.maxinterval = 60
         self.bar.n = done
         self.bar.set_description_str(f"{self._label} {task + 1}/{len(self._samples)}", refresh=False)
         self._total: Any = 0
-        self._share = self._samples[task] / len(strategy.dataloader)
+        self._share = self._samples[task] / max(len(strategy.dataloader), 1)
 
     def after_training_iteration(self, strategy: Strategy, **kwargs: Any) -> None:
         self._total = self._total + strategy.loss.detach()
@@ -78,7 +80,7 @@ class Monitor(Method):
     def after_training_exp(self, strategy: Strategy, **kwargs: Any) -> None:
         self._lap("train")
         if self.bar is not None:
-            self.bar.n = sum(self._samples[: strategy.clock.train_exp_counter + 1]) * self._epochs
+            self.bar.n = self._before[strategy.clock.train_exp_counter + 1] * self._epochs
 
     def before_eval(self, strategy: Strategy, **kwargs: Any) -> None:
         self._lap()

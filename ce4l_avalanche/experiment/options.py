@@ -23,7 +23,15 @@ class Run:
     split: str | int | None = None
     views: str | None = None
     tasks: Sequence[str | int] | None = None
+    stream: Part | None = None
+    later_views: str | None = None
+    shots: int | None = None
+    blur: float | None = None
+    online: int | bool | None = None
+    holdout: float | None = None
+    continues: str | None = None
     seed: int = 0
+    order_seed: int | None = None
     epochs: int | None = None
     batch_size: int | None = None
     eval_batch_size: int | None = None
@@ -33,10 +41,14 @@ class Run:
     import_paths: Sequence[str] = ()
 
 
-PART_FIELDS = ("scenario", "strategy", "plugins", "layout")
+PART_FIELDS = ("scenario", "strategy", "plugins", "layout", "stream")
 """The run makes these itself, so `@Thing` and `@Thing()` mean the same there."""
 
+STREAM_FIELDS = ("later_views", "shots", "blur", "online", "holdout", "order_seed")
+"""With `stream`, these reach the scenario only where they are set, so that a user's scenario need not know them."""
+
 INCIDENTAL = {
+    "Run.continues",
     "Run.data",
     "Run.features",
     "Run.layout",
@@ -48,7 +60,7 @@ INCIDENTAL = {
     "Acceleration.resident",
     "ContinualAssociation.checkpoint",
 }
-"""These may change between the start of a run and its resumption; data is compared by its contents instead.
+"""These may change between the start of a run and its resumption; data and an earlier run are compared by contents.
 
 Every other setting of a part that the run uses decides its result.
 """

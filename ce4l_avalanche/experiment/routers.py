@@ -16,7 +16,8 @@ from .checkpoint import load_model
 from .checkpoint_file import read_checkpoint
 from .config import load_settings
 from .folder import FORMAT, RunFolder
-from .run import SIMULATED, evaluate, make_strategy
+from .loop import evaluate
+from .run import SIMULATED, make_strategy
 from .settings import Settings
 
 MIXTURES = {"subspace, top-1": {"top_k": 1}, "subspace, top-2 average": {"top_k": 2, "weighted": False}}
@@ -29,13 +30,13 @@ def _score(plugin: VISTAPlugin, settings: Settings, benchmark: Benchmark, checkp
     strategy.model.to(strategy.device)
     plugin.refit(strategy, benchmark.train_stream)
     scores = strategy.evaluator.scores
-    scores.stages = [[task] for task in range(len(benchmark.tasks))]
+    scores.record.set_stages([[task] for task in benchmark.tasks])
     evaluate(strategy, benchmark, excluded=False)
     metric = benchmark.metrics[0].name
     routing = strategy.evaluator.router.routing
     return {
         stream: {metric: scores.summary(stream)[metric]["final"], "router": routing[stream]["accuracy"]}
-        for stream in scores.scores
+        for stream in scores.record.scores
     }
 
 
@@ -43,6 +44,8 @@ def compare_routers(path: Path, binds: Sequence[str] = (), imports: Sequence[str
     """Routers are fitted on features that training never changes after task 1, so they can be fitted later."""
     folder = RunFolder(path)
     results = folder.read_results()
+    if results["continues"]:
+        raise InputError(f"{path}: continues another run, without its data. Routers are fitted on every task's data.")
     if others := [text for text in binds if not text.strip().startswith("VISTAPlugin.")]:
         raise InputError(f"--bind {others[0]!r}: only VISTAPlugin's routing can change without training again.")
     settings = load_settings([folder.config], binds, imports, stored=True, **flags)

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from avalanche.logging import TensorboardLogger
 from avalanche.training import JointTraining
 from torch.utils.tensorboard.summary import hparams
 
@@ -20,19 +19,22 @@ from .. import __version__
 from ..benchmarks import Benchmark
 from ..data.files import write_json, write_text
 from ..engine.criterion import Criterion
+from ..engine.stock import require_usable_parts
 from ..engine.strategy import Strategy, added_plugins
 from ..errors import InputError, require_range
 from ..evaluation import ce4l_evaluator
 from ..evaluation.plugins import marked
-from ..evaluation.scoring import EXCLUDED
-from ..training import MethodStrategy
+from ..training import MethodStrategy, ReplayBuffer
 from ..training.state import storage_of
 from .catalogue import in_catalogue
-from .checkpoint import RunCheckpointPlugin
+from .checkpoint import RunCheckpointPlugin, save_model_alone, unsaved_parts
+from .config import load_settings, refuse_unused
+from .continuing import Origin, training_record
 from .description import describe
 from .folder import RunFolder
+from .loop import RunLogger, evaluate, new_experiences, stages, train_and_score, watch_validation
 from .monitor import Monitor
-from .settings import Settings
+from .settings import Settings, with_model
 from .stored_parts import store_model
 
 SIMULATED = "SIMULATED data: these scores show that the mechanics work, and say nothing about the method."
@@ -48,25 +50,18 @@ def choose_device(name: str) -> torch.device:
 def make_strategy(settings: Settings, benchmark: Benchmark, plugins: Sequence[Any]) -> Strategy:
     run = settings.run
     model = benchmark.make_model()
+    optimizer = benchmark.make_optimizer(model)
     return run.strategy(
         model=model,
-        optimizer=benchmark.make_optimizer(model),
+        optimizer=optimizer,
         criterion=benchmark.criterion,
         train_mb_size=run.batch_size or benchmark.batch_size,
         train_epochs=run.epochs or benchmark.epochs,
         eval_mb_size=run.eval_batch_size or benchmark.eval_batch_size,
         device=choose_device(run.device),
-        plugins=plugins,
+        plugins=[with_model(plugin, model, optimizer) for plugin in plugins],
         evaluator=ce4l_evaluator(benchmark),
     )
-
-
-def evaluate(strategy: Strategy, benchmark: Benchmark, excluded: bool) -> None:
-    """Loaders draw random numbers even in order; forking keeps evaluation from changing the training."""
-    with torch.random.fork_rng(devices=[]):
-        for name in benchmark.stream_tasks:
-            if excluded or not name.startswith(EXCLUDED):
-                strategy.eval(benchmark.streams[name])
 
 
 def methods_of(strategy: Strategy) -> list[Any]:
@@ -77,7 +72,8 @@ def methods_of(strategy: Strategy) -> list[Any]:
     ]
 
 
-def _require_usable_methods(strategy: Strategy) -> None:
+def _require_usable_methods(strategy: Strategy, benchmark: Benchmark) -> None:
+    require_usable_parts(strategy, benchmark.samples, benchmark.train_stream[0])
     own = strategy.method if isinstance(strategy, MethodStrategy) else None
     for plugin in methods_of(strategy):
         if own is not None and plugin is not own and (isinstance(plugin, type(own)) or isinstance(own, type(plugin))):
@@ -90,7 +86,9 @@ def _require_usable_methods(strategy: Strategy) -> None:
             plugin.require_model(strategy.model)
 
 
-def _announce_resume(strategy: Strategy, tasks: int, epochs: int) -> None:
+def _announce_resume(strategy: Strategy, mid_task: bool) -> None:
+    tasks = len(strategy.evaluator.scores.record.stages)
+    epochs = strategy.clock.train_exp_epochs if mid_task else 0
     print(f"Resuming after {tasks} tasks and {epochs} epochs.", file=sys.stderr)
     for kind in map(type, methods_of(strategy)):
         if not in_catalogue(kind) and "state_dict" not in vars(kind):
@@ -105,10 +103,11 @@ def _cost(strategy: Strategy, seconds: dict[str, float]) -> dict[str, Any]:
     model = strategy.model
     steps = strategy.clock.train_iterations
     in_slot = sum(buffer.numel() for buffer in model.slot.buffers()) if hasattr(model, "slot") else 0
+    stored = in_slot + sum(map(storage_of, [strategy, *methods_of(strategy)]))
     return {
         "parameters": sum(p.numel() for p in model.parameters()),
         "trainable_parameters": sum(p.numel() for p in model.parameters() if p.requires_grad),
-        "storage_floats": in_slot + sum(map(storage_of, [strategy, *methods_of(strategy)])),
+        "storage_floats": None if unsaved_parts(strategy) else stored,
         "train_seconds": seconds["train"],
         "eval_seconds": seconds["eval"],
         "ms_per_batch": 1000 * seconds["steps"] / steps if steps else None,
@@ -118,20 +117,26 @@ def _cost(strategy: Strategy, seconds: dict[str, float]) -> dict[str, Any]:
 
 def _log_settings(writer: Any, results: dict[str, Any], config: str) -> None:
     writer.add_text(marked("config", results["simulated"]), textwrap.indent(config, "    "))
+    stream = results["stream"]
+    tasks = [": ".join(filter(None, [task, ", ".join(stream["classes"].get(task, ()))])) for task in stream["tasks"]]
+    writer.add_text(
+        marked("stream", results["simulated"]), textwrap.indent("\n".join([stream["name"], *tasks]), "    ")
+    )
     values = {name: v if type(v) in (int, float) else str(v) for name, v in results["settings"].items()}
     # The first summary would fix the table's columns for every run. Without it, TensorBoard joins those of all runs.
-    for summary in hparams(values | {"simulated": str(results["simulated"])}, {})[1:]:
+    for summary in hparams(values | {"stream": stream["name"], "simulated": str(results["simulated"])}, {})[1:]:
         writer.file_writer.add_summary(summary)
 
 
 def closing_table(results: dict[str, Any]) -> str:
-    columns = ["final", "pooled", "forgetting", "forward_transfer", "future", "label_only"]
     streams = results["scores"] | {f"excluded_{name}": entry["scores"] for name, entry in results["excluded"].items()}
-    rows = {
-        (s, metric): [entry[c] for c in columns] for s, scores in streams.items() for metric, entry in scores.items()
-    }
+    entries = {(stream, metric): entry for stream, scores in streams.items() for metric, entry in scores.items()}
+    names = ["final", "pooled", "average_incremental", "anytime_auc", "forgetting", "forward_transfer", "future"]
+    columns = [name for name in (*names, "label_only") if any(name in entry for entry in entries.values())]
+    rows = {row: [entry.get(name) for name in columns] for row, entry in entries.items()}
     table = pd.DataFrame(list(rows.values()), pd.MultiIndex.from_tuples(list(rows)), columns, dtype=float)
     lines = [f"{results['method']} on {results['scenario']}, trained on {results['views']}, seed {results['seed']}"]
+    lines.append(f"Stream {results['stream']['name']}: {', '.join(results['tasks'])}")
     if results["changed"]:
         lines.append("with " + ", ".join(f"{name}={value}" for name, value in results["changed"].items()))
     lines.append(table.to_string(float_format="{:.2f}".format, na_rep="-"))
@@ -140,37 +145,58 @@ def closing_table(results: dict[str, Any]) -> str:
     return "\n".join([*lines, SIMULATED] if results["simulated"] else lines)
 
 
-def _watch(strategy: Strategy, folder: RunFolder, writer: Any, stages: list[list[Any]], label: str) -> Monitor:
+def _watch(strategy: Strategy, folder: RunFolder, writer: Any, sizes: list[int], label: str) -> Monitor:
     """The monitor comes right after the methods, so that its clock covers their work."""
-    sizes = [sum(len(experience.dataset) for experience in stage) for stage in stages]
-    monitor = Monitor(folder, writer, sizes, label)
+    monitor = Monitor(folder, writer, [sum(sizes)] if isinstance(strategy, JointTraining) else sizes, label)
     strategy.plugins.insert(len(methods_of(strategy)), monitor)
     return monitor
 
 
+def _restore(
+    settings: Settings, benchmark: Benchmark, folder: RunFolder, strategy: Strategy, origin: Origin | None
+) -> bool:
+    """Load the run's own checkpoint, or else that of the run that it continues. Returns whether a task is half done."""
+    if unsaved := unsaved_parts(strategy):
+        names = " and ".join(kind.__name__ for kind in unsaved)
+        print(f"Note: the state of {names} cannot be saved, so an interrupted run begins again.", file=sys.stderr)
+        return False
+    checkpoint = RunCheckpointPlugin(folder.checkpoint, settings.run.checkpoint_minutes)
+    checkpoint.restore(strategy, benchmark.train_stream)
+    if folder.checkpoint.exists():
+        _announce_resume(strategy, checkpoint.mid_task)
+    elif origin:
+        origin.hand_over(checkpoint, strategy, benchmark)
+    return checkpoint.mid_task
+
+
 def _train(
-    settings: Settings, benchmark: Benchmark, folder: RunFolder, strategy: Strategy, description: dict[str, Any]
+    settings: Settings,
+    benchmark: Benchmark,
+    folder: RunFolder,
+    strategy: Strategy,
+    description: dict[str, Any],
+    origin: Origin | None,
+    watched: str | None,
 ) -> None:
     run = settings.run
-    stream = benchmark.train_stream
-    stages = [list(stream)] if isinstance(strategy, JointTraining) else [[experience] for experience in stream]
+    experiences = new_experiences(benchmark)
+    done_before = origin.experiences_done if origin else 0
     earlier_events = folder.events()
-    logger = TensorboardLogger(folder.path)
+    logger = RunLogger(folder.path)
     strategy.evaluator.loggers = [logger]
     label = f"{run.method} (simulated)" if benchmark.simulated else f"{run.method}"
-    monitor = _watch(strategy, folder, logger.writer, stages, label)
+    sizes = [0] * done_before + [len(experience.dataset) for experience in experiences]
+    monitor = _watch(strategy, folder, logger.writer, sizes, label)
     with closing(logger.writer), closing(monitor):
         seed_everything(run.seed)
-        checkpoint = RunCheckpointPlugin(folder.checkpoint, run.checkpoint_minutes)
-        done = checkpoint.restore(strategy, stream)
+        mid_task = _restore(settings, benchmark, folder, strategy, origin)
         folder.rewind_events(earlier_events, monitor.events)
-        if folder.checkpoint.exists():
-            _announce_resume(strategy, done, strategy.clock.train_exp_epochs if checkpoint.mid_task else 0)
-        if not checkpoint.mid_task:
-            evaluate(strategy, benchmark, excluded=done == len(stages))
-        for number, stage in enumerate(stages[done:], done + 1):
-            strategy.train(stage, num_workers=run.workers)
-            evaluate(strategy, benchmark, excluded=number == len(stages))
+        todo = stages(strategy, experiences, strategy.clock.train_exp_counter - done_before)
+        if not mid_task:
+            evaluate(strategy, benchmark, excluded=not todo)
+        train_and_score(strategy, benchmark, todo, watched, run.workers)
+        if unsaved_parts(strategy):
+            save_model_alone(strategy.model, folder.checkpoint)
 
         results = description | strategy.evaluator.results()
         results["cost"] = _cost(strategy, monitor.seconds)
@@ -192,27 +218,72 @@ def execute(settings: Settings, out: str | Path | None = None) -> dict[str, Any]
         require_range(0, 2**32 - 1, seed=settings.run.seed)
         seed_everything(settings.run.seed)  # The user's parts may draw random numbers as they are made.
         plugins = settings.make_plugins()
-        benchmark = settings.make_benchmark()
+        origin = Origin(settings) if settings.run.continues else None
+        benchmark = settings.make_benchmark(origin.earlier if origin else None)
         strategy = make_strategy(settings, benchmark, plugins)
-        _require_usable_methods(strategy)
+        watched = watch_validation(strategy, benchmark)
+        _require_usable_methods(strategy, benchmark)
         description = describe(settings, benchmark)
         info = benchmark.prediction_info()
-        info |= store_model(info["model"], settings)
+        stored = {"recipe": info | store_model(info["model"], settings)}
+        if any(isinstance(value, ReplayBuffer) for plugin in methods_of(strategy) for value in vars(plugin).values()):
+            stored["training"] = training_record(benchmark)
+        default = Path("runs", benchmark.name, description["method"], description["views"], f"seed{benchmark.seed}")
+        folder = RunFolder(out or default)
+        if origin:
+            origin.require_fit(benchmark, info, folder.path)
+            description["continues"] = origin.identity()
 
         if benchmark.simulated:
             print(SIMULATED, file=sys.stderr)
         for note in benchmark.notes + settings.notes:
             print(f"Note: {note}.", file=sys.stderr)
-        default = Path("runs", benchmark.name, description["method"], description["views"], f"seed{benchmark.seed}")
-        folder = RunFolder(out or default)
         with folder.locked():
             folder.require_same_run(description, settings.defaults())
             if folder.results.exists():
                 print("This run is already finished.", file=sys.stderr)
             else:
-                write_json(folder.description, description | {"recipe": info})
+                write_json(folder.description, description | stored)
                 write_text(folder.config, settings.gin())
-                _train(settings, benchmark, folder, strategy, description)
+                _train(settings, benchmark, folder, strategy, description, origin, watched)
     results = folder.read_results()
     print(f"{closing_table(results)}\nResults are in {folder.path}")
     return results
+
+
+def continued_settings(
+    run: str | Path, files: Sequence[str], binds: Sequence[str], imports: Sequence[str | Path], **flags: Any
+) -> Settings:
+    """Those of the finished `run`, or of gin `files` that repeat them, less its choice of tasks."""
+    folder = RunFolder(run)
+    folder.read_results()
+    forgotten = [] if files else ["Run.tasks = None", *(["Run.features = None"] if flags.get("data") else [])]
+    return load_settings(
+        files or [folder.config], [*forgotten, *binds], imports, stored=not files, continues=str(run), **flags
+    )
+
+
+def continue_run(
+    run: str | Path,
+    data: str | Path,
+    out: str | Path,
+    *,
+    features: str | Path | None = None,
+    binds: Sequence[str] = (),
+    imports: Sequence[str | Path] = (),
+    device: str | None = None,
+) -> dict[str, Any]:
+    """Learn the tasks in `data` that are new to a finished run, as `ce4l run --from` does. Returns the results.
+
+    :param run: the finished run's folder. It is left as it is.
+    :param data: the data folder, with or without the old tasks.
+    :param out: the new run's folder.
+    :param features: where the features are, if not inside `data`.
+    :param binds: gin bindings, such as "Run.epochs = 5".
+    :param imports: the modules of any parts of your own that the run was made with.
+    :param device: "auto", "cpu" or "cuda". The default is the old run's setting.
+    """
+    flags = {"data": str(data), "features": features and str(features), "device": device}
+    settings = continued_settings(run, [], binds, imports, **flags)
+    refuse_unused(settings.unused)
+    return execute(settings, out)

@@ -5,7 +5,11 @@ from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
+from torch import nn
+from torch.optim import Optimizer
+
 from ..benchmarks import Benchmark
+from ..benchmarks.streams.earlier import Earlier
 from ..engine import Acceleration, Recipe
 from ..errors import InputError
 from ..parts import constructors, name_of
@@ -14,9 +18,9 @@ from .gin_checks import bindable
 from .gin_files import Binding
 from .gin_state import registration
 from .gin_text import as_json, is_literal, literal
-from .gin_values import Bindings, Key, Reference, references_in
+from .gin_values import Bindings, Key, Reference, as_reference, references_in
 from .modules import own_folder
-from .options import INCIDENTAL, Run
+from .options import INCIDENTAL, STREAM_FIELDS, Run
 
 
 def is_helper(target: Any) -> bool:
@@ -53,7 +57,8 @@ class Settings:
         """Bindings from the command line for something that this run does not use."""
         self.notes: list[str] = []
 
-        shared = [run.scenario, run.layout, Reference(Recipe, (), bindings), Reference(Acceleration, (), bindings)]
+        shared = [run.scenario, run.layout, run.stream]
+        shared += [Reference(Recipe, (), bindings), Reference(Acceleration, (), bindings)]
         self._shared = list(bindings.reached_from(shared))
         self.helper_keys: list[Key] = []
         """Those of all that the user decorated and bound, and of whatever it refers to."""
@@ -69,7 +74,7 @@ class Settings:
         self._clashing = {name for name, count in short_names.items() if count > 1}
 
     def _find_defaults(self) -> dict[Any, dict[str, Any]]:
-        parts = references_in([self.scenario, self.run.strategy, self.run.plugins])
+        parts = references_in([self.scenario, self.run.stream, self.run.strategy, self.run.plugins])
         defaults = {target: plain_defaults(target) for target in (*(part.func for part in parts), Recipe, Acceleration)}
         head = self.scenario.keywords.get("head")
         if isinstance(head, Reference):
@@ -138,11 +143,14 @@ class Settings:
             blocks.append("\n".join(f"{owner}.{name} = {literal(value)}" for name, value in values.items()))
         return "\n\n".join(filter(None, blocks)) + "\n"
 
-    def make_benchmark(self) -> Benchmark:
+    def make_benchmark(self, earlier: Earlier | None = None) -> Benchmark:
         run = self.run
         options = {name: getattr(run, name) for name in ("features", "views", "seed", "tasks", "split")}
-        if run.layout is not None:
-            options["layout"] = run.layout
+        optional = {name: getattr(run, name) for name in ("layout", *STREAM_FIELDS)}
+        optional |= {"stream": run.stream and run.stream(), "earlier": earlier}
+        if run.online is True and run.batch_size:
+            optional["online"] = run.batch_size
+        options |= {name: value for name, value in optional.items() if value is not None}
         if self.bindings.of(Recipe, ()):
             options["recipe"] = Reference(Recipe, (), self.bindings)()
         if self.scenario.scopes:  # A head is made only later, but still inside the scenario's scope.
@@ -153,4 +161,22 @@ class Settings:
         return benchmark
 
     def make_plugins(self) -> list[Any]:
-        return [plugin() for plugin in self.run.plugins]
+        """A plugin that needs the model or the optimiser stays a reference, for `with_model` to make."""
+        return [plugin if _needs(plugin) else plugin() for plugin in self.run.plugins]
+
+
+def _needs(plugin: Any) -> set[str]:
+    own, _ = constructors(plugin.func)[0]
+    required = {name for name, parameter in own.items() if parameter.default is parameter.empty}
+    unbound = required - set(plugin.keywords)
+    return (unbound & {"model"}) | (required & {"scheduler"})
+
+
+def with_model(plugin: Any, model: nn.Module, optimizer: Optimizer) -> Any:
+    """Make one of `make_plugins`' references, such as `CWRStarPlugin` or `LRSchedulerPlugin`."""
+    if not isinstance(plugin, Reference):
+        return plugin
+    arguments: dict[str, Any] = {"model": model} if "model" in _needs(plugin) else {}
+    if isinstance(scheduler := as_reference(plugin.keywords.get("scheduler")), Reference):
+        arguments["scheduler"] = scheduler.within(plugin.scopes)(optimizer)
+    return plugin(**arguments)

@@ -80,6 +80,7 @@ def segmentation_loss(logits: Tensor, labels: Tensor, smoothing: float = 0.15) -
     log_p = logits.log_softmax(-1)
     targets = labels[:, None].expand(-1, stages, -1)
     entropy = F.nll_loss(log_p.flatten(0, 2), targets.flatten(), ignore_index=PADDING_LABEL)
+    entropy = torch.where((labels != PADDING_LABEL).any(), entropy, 0)  # The stride may skip a task's few frames.
     jumps = (log_p[:, :, 1:] - log_p[:, :, :-1].detach()).square().clamp(max=16).mean((1, 3))
     real = labels[:, 1:] != PADDING_LABEL
     return stages * (entropy + smoothing * (jumps * real).sum() / real.sum().clamp(min=1))

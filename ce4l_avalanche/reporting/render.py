@@ -24,14 +24,14 @@ class Entry:
     mean: float
     std: float
     seeds: int
-    missing: list[int]
+    missing: list[str]
     best: bool = False
     published: float | None = None
     mark: str = ""
 
     def __str__(self) -> str:
         text = f"{self.mean:.2f}" + (f" ± {self.std:.2f}" if self.seeds > 1 else "")
-        text += f" (no seed {', '.join(map(str, self.missing))})" if self.missing else ""
+        text += f" (no seed {', '.join(self.missing)})" if self.missing else ""
         return text + (f" [paper {self.published:.2f}{self.mark}]" if self.published is not None else "")
 
 
@@ -57,7 +57,7 @@ def as_csv(sections: Sequence[Section]) -> str:
     rows = [
         {"runs": section.title, "table": table.title, "row": name, "column": column}
         | vars(entry)
-        | {"missing": " ".join(map(str, entry.missing))}
+        | {"missing": " ".join(entry.missing)}
         for section in sections
         for table in section.tables
         for name, entries in table.rows.items()

@@ -15,7 +15,7 @@ from ..errors import InputError
 from ..evaluation import figures
 from ..evaluation.continual import mean
 from .render import Section, as_csv, as_latex, as_markdown
-from .study import LABEL_ONLY, Results, Study, listed, shared_settings, study_key, tell_namesakes_apart, varying
+from .study import LABEL_ONLY, Results, Seed, Study, listed, shared_settings, study_key, tell_namesakes_apart, varying
 from .tables import tables_of
 
 LEGEND = (
@@ -32,6 +32,11 @@ def _marked(study: Study, title: str) -> str:
     return f"{title} (simulated)" if study.first["simulated"] else title
 
 
+def _so_far(scores: Results, stage: int) -> float | None:
+    """The first release kept only the matrix."""
+    return scores["incremental"][stage] if "incremental" in scores else mean(scores["matrix"][stage][: stage + 1])
+
+
 def _learning_curves(study: Study, stream: str) -> Figure:
     metric = study.metrics[0]
     views = study.views[-1]
@@ -45,12 +50,12 @@ def _learning_curves(study: Study, stream: str) -> Figure:
         if stages == 1:
             levels[row] = mean(scores["final"] for scores in seeds)
         else:
-            lines[row] = [mean(mean(scores["matrix"][t][: t + 1]) for scores in seeds) for t in range(stages)]
+            lines[row] = [mean(_so_far(scores, t) for scores in seeds) for t in range(stages)]
     any_runs = study.by_seed(LABEL_ONLY, views).values()
     levels[LABEL_ONLY] = mean(run["scores"][stream][metric]["label_only"] for run in any_runs)
     known = {name: level for name, level in levels.items() if level is not None}
     title = _marked(study, f"{study.first['scenario']}, {views} → {stream}")
-    return figures.curves(lines, known, title, f"{metric}, mean over the tasks so far")
+    return figures.curves(lines, known, title, f"{metric}, over the tasks so far")
 
 
 def _heat_maps(study: Study, row: str, run: Results) -> Iterator[tuple[str, Figure]]:
@@ -58,7 +63,7 @@ def _heat_maps(study: Study, row: str, run: Results) -> Iterator[tuple[str, Figu
     metric = study.metrics[0]
     stream = study.streams[0]
     tasks = run["tasks"]
-    title = _marked(study, f"{row}, seed {run['seed']}")
+    title = _marked(study, f"{row}, seed {Seed.of(run)}")
     matrix = run["scores"][stream][metric]["matrix"]
     if len(matrix) > 1:
         figure = figures.heat_map(matrix, tasks, tasks, title, ("scored", "trained"))
@@ -73,7 +78,7 @@ def _heat_maps(study: Study, row: str, run: Results) -> Iterator[tuple[str, Figu
 def _pictures(study: Study) -> Iterator[tuple[str, Figure]]:
     first_split = study.streams[0].partition("_")[0]
     for stream in study.streams:
-        if stream.startswith(f"{first_split}_"):
+        if stream.partition("_")[0] == first_split:
             yield "Learning curves", _learning_curves(study, stream)
     for row in study.runs:
         if by_seed := study.by_seed(row, study.views[-1]):
@@ -90,6 +95,7 @@ def _section(study: Study, rivals: Sequence[Study]) -> Section:
     """`rivals` are all the studies of its scenario. Its title says how it differs from them."""
     first = study.first
     title = f"{first['scenario']} on {first['data']['name']} ({first['data']['fingerprint'][:8]})"
+    title += f", {first['stream']['name']}"
     differing = varying(shared_settings(rival.first) for rival in rivals)
     if variant := listed(shared_settings(first), differing | set(first["changed"])):
         title += f", {variant}"
@@ -97,6 +103,9 @@ def _section(study: Study, rivals: Sequence[Study]) -> Section:
         title += ", SIMULATED data"
 
     notes = [f"Seeds {', '.join(map(str, sorted(study.seeds)))}; {first['settings']['Run.epochs']} epochs a task."]
+    notes.append(f"Tasks, as under seed {Seed.of(first)}: {', '.join(first['tasks'])}.")
+    if first["continues"]:
+        notes.append(f"It continues a run that learned {', '.join(first['continues']['tasks'])}.")
     notes += [f"Note: {note}." for note in first["data"]["notes"]]
     if study.repeated:
         notes.append(f"{study.repeated} runs repeat another's settings and seed, and are left out.")
@@ -113,7 +122,7 @@ def _studies(runs: Sequence[Results]) -> list[Study]:
     studies = []
     for group in groups.values():
         if finished := [run for run in group if "scores" in run]:
-            studies.append(Study(finished, {run["seed"] for run in group}))
+            studies.append(Study(finished, set(map(Seed.of, group))))
     return studies
 
 

@@ -3,14 +3,28 @@
 import json
 from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from .published import paper_methods
 
 Results = dict[str, Any]
 LABEL_ONLY = "label only"
 _OF_THE_METHOD = {"Run.method", "Run.strategy", "Run.plugins"}
-_OF_THE_RUN = {"Run.seed", "Run.views"}
+_OF_THE_RUN = {"Run.seed", "Run.order_seed", "Run.views"}
+
+
+class Seed(NamedTuple):
+    """One repeat of a run."""
+
+    seed: int
+    order: int
+
+    @classmethod
+    def of(cls, run: Results) -> "Seed":
+        return cls(run["seed"], run["order_seed"])
+
+    def __str__(self) -> str:
+        return str(self.seed) if self.order == self.seed else f"{self.seed} (order {self.order})"
 
 
 def _is_shared(name: str, run: Results) -> bool:
@@ -59,13 +73,13 @@ def study_key(run: Results) -> str:
 class Study:
     """Finished runs with one `study_key`. `seeds` includes those of the unfinished ones."""
 
-    def __init__(self, results: Sequence[Results], seeds: set[int]) -> None:
+    def __init__(self, results: Sequence[Results], seeds: set[Seed]) -> None:
         self.first = results[0]
         self.seeds = seeds
         self.views = sorted({run["views"] for run in results}, key=lambda views: (views.count("+"), views))
         self.streams = list(dict.fromkeys(stream for run in results for stream in run["scores"]))
         self.metrics = list(self.first["scores"][self.streams[0]])
-        self.runs: dict[str, dict[str, dict[int, Results]]] = {}
+        self.runs: dict[str, dict[str, dict[Seed, Results]]] = {}
         """row -> training views -> seed -> run. A row is a method under one set of its own settings."""
         self.repeated = 0
         """How many runs are left out, because another has the same row, views and seed."""
@@ -83,12 +97,12 @@ class Study:
             variant = listed(method_settings(run), differing | set(run["changed"]))
             row = f"{method} ({variant})" if variant else method
             by_seed = self.runs.setdefault(row, {}).setdefault(run["views"], {})
-            if run["seed"] in by_seed:
+            if Seed.of(run) in by_seed:
                 self.repeated += 1
             else:
-                by_seed[run["seed"]] = run
+                by_seed[Seed.of(run)] = run
 
-    def by_seed(self, row: str, views: str) -> dict[int, Results]:
+    def by_seed(self, row: str, views: str) -> dict[Seed, Results]:
         """The label-only row is the same under every method, so it takes any run of each seed."""
         rows = self.runs.values() if row == LABEL_ONLY else [self.runs[row]]
         return {seed: run for by_views in rows for seed, run in by_views.get(views, {}).items()}

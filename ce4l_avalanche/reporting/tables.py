@@ -6,13 +6,15 @@ from typing import Any, Literal, NamedTuple
 
 from .published import published
 from .render import Entry, Table
-from .study import LABEL_ONLY, Results, Study
+from .study import LABEL_ONLY, Results, Seed, Study
 
 Reader = Callable[[Results], float | None]
 Better = Literal["higher", "lower"]
 QUANTITIES = {
     "final": "final average",
     "pooled": "pooled",
+    "average_incremental": "average incremental",
+    "anytime_auc": "area under the anytime curve",
     "forgetting": "forgetting",
     "forward_transfer": "forward transfer",
     "future": "future tasks",
@@ -49,12 +51,14 @@ def _better(study: Study, metric: str) -> Better:
     return "lower" if study.lower_is_better(metric) else "higher"
 
 
-def _entry(study: Study, by_seed: dict[int, float | None]) -> Entry | None:
+def _entry(study: Study, by_seed: dict[Seed, float | None]) -> Entry | None:
     known = {seed: value for seed, value in by_seed.items() if value is not None}
     if not known:
         return None
     numbers = list(known.values())
-    return Entry(statistics.fmean(numbers), statistics.pstdev(numbers), len(known), sorted(study.seeds - set(known)))
+    return Entry(
+        statistics.fmean(numbers), statistics.pstdev(numbers), len(known), [*map(str, sorted(study.seeds - set(known)))]
+    )
 
 
 def _cell(study: Study, row: str, column: Column) -> Entry | None:
@@ -113,7 +117,7 @@ def _add_published(study: Study, table: Table, places: Sequence[tuple[str, str]]
 
 def _by_task(study: Study, stream: str, metric: str) -> Table:
     def reader(task: str, row_of: Callable[[dict[str, Any]], list[float | None]]) -> Reader:
-        return lambda run: row_of(run["scores"][stream][metric])[run["tasks"].index(task)]
+        return lambda run: dict(zip(run["tasks"], row_of(run["scores"][stream][metric]), strict=True)).get(task)
 
     views = study.views[-1]
     columns = []
@@ -132,7 +136,7 @@ def _cotraining(study: Study, metric: str) -> Table:
     def gain(row: str, stream: str) -> Entry | None:
         read = _at("scores", stream, metric, "label_only" if row == LABEL_ONLY else "final")
         alone = {seed: read(run) for seed, run in study.by_seed(row, stream.partition("_")[2]).items()}
-        gains: dict[int, float | None] = {}
+        gains: dict[Seed, float | None] = {}
         for seed, run in study.by_seed(row, together).items():
             score, baseline = read(run), alone.get(seed)
             if score is not None and baseline is not None:
@@ -183,7 +187,7 @@ def tables_of(study: Study) -> list[Table]:
     splits = list(dict.fromkeys(stream.partition("_")[0] for stream in study.streams))
     tables = []
     for split in splits:
-        streams = [stream for stream in study.streams if stream.startswith(f"{split}_")]
+        streams = [stream for stream in study.streams if stream.partition("_")[0] == split]
         tables += [_scores(study, streams, metric, "final") for metric in study.metrics]
         tables += [_scores(study, streams, headline, quantity) for quantity in QUANTITIES if quantity != "final"]
     tables += [

@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 from ..benchmarks import ContinualRecognition, ContinualSegmentation
-from ..benchmarks.streams import plan_streams
+from ..benchmarks.streams.plan import plan_streams
 from ..data import Layout
 from ..data.fingerprint import digest
 from ..data.layouts import open_layout
@@ -32,7 +32,7 @@ def check_layout(layout: type[Layout], folder: str | Path) -> None:
         require(count == 1, f"{name}.videos lists {video!r} {count} times, so it could be in both train and test.")
         segments = opened.segments()
         raise_problems(opened.problems)
-        plan_streams(segments, root)
+        plan_streams(segments, opened)
         known = range(len(segments.classes))
         require(all(item.label in known for item in segments.items), "A segment's label must be a place in classes.")
 

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from ..engine.strategy import Strategy, batches
+from ..engine.tasks import current_task, ends_task, starts_task, whole_tasks
 from ..errors import InputError, require_range
 from ..models.base import AdaptedModel, Slot, evaluating
 from ..models.slots.adapters import RoutedAdapters
@@ -81,6 +82,9 @@ class TaskAdapters(SlotMethod):
         super().__init__(bottleneck, lr)
         self.chunks = chunks
         self.rule = rule
+        self._unfitted: list[Any] = []
+        """The data sets, a whole task's or its pieces so far, of the adapter that the router does not know yet."""
+        self._provisional = False
 
     def _rule(self, model: AdaptedModel) -> dict[str, Any]:
         return self.rule | {"chunks": self.chunks or model.chunks}
@@ -90,10 +94,16 @@ class TaskAdapters(SlotMethod):
         if require_free_slot(model, RoutedAdapters):
             model.slot = RoutedAdapters(width=model.width, bottleneck=self.bottleneck, **self._rule(model))
         slot = strategy.model.slot
-        if len(slot.adapters) == len(slot.signatures):  # Otherwise a checkpoint brought this task's adapter.
-            slot.add_task(task_name(strategy.experience))
-        slot.train().requires_grad_(False)
-        self._train(strategy, slot.adapters[-1].requires_grad_().parameters())
+        task = current_task(strategy, self)
+        if starts_task(strategy) or not self._unfitted:
+            if task is not strategy.experience:  # The user may have left out the last pieces of the task before.
+                self._finish_task(strategy)
+            self._unfitted = []
+            if len(slot.adapters) == len(slot.signatures):  # Otherwise a checkpoint brought this task's adapter.
+                slot.add_task(task_name(task))
+            slot.train().requires_grad_(False)
+            self._train(strategy, slot.adapters[-1].requires_grad_().parameters())
+        self._unfitted.append(strategy.experience.dataset)
 
     def before_training_epoch(self, strategy: Strategy, **kwargs: Any) -> None:
         if len(strategy.model.slot.adapters) > 1:
@@ -105,29 +115,44 @@ class TaskAdapters(SlotMethod):
             self.after_training_exp(strategy, **kwargs)
 
     def after_training_exp(self, strategy: Strategy, num_workers: int = 0, **kwargs: Any) -> None:
-        if len(strategy.model.slot.signatures) < len(strategy.model.slot.adapters):
-            self._fit(strategy, strategy.experience, num_workers)
+        if ends_task(strategy):
+            self._finish_task(strategy, num_workers)
 
-    def _fit(self, strategy: Strategy, experience: Any, num_workers: int = 0) -> None:
+    def _finish_task(self, strategy: Strategy, num_workers: int = 0) -> None:
+        if self._unfitted:
+            self._fit(strategy, self._unfitted, num_workers)
+            self._unfitted = []
+
+    def _fit(self, strategy: Strategy, datasets: Sequence[Any], num_workers: int = 0) -> None:
         """On the raw features of the task's training data: no adapter, no noise."""
         model = strategy.model
         chunks = model.slot.arguments["chunks"]
+        inputs = (x for dataset in datasets for x, _ in batches(strategy, dataset, num_workers))
         with evaluating(model):
-            found = [
-                model.encode(x).routing_vectors(chunks) for x, _ in batches(strategy, experience.dataset, num_workers)
-            ]
+            found = [model.encode(x).routing_vectors(chunks) for x in inputs]
         model.slot.fit_next(torch.cat(found).flatten(0, 1))
+
+    def before_eval(self, strategy: Strategy, **kwargs: Any) -> None:
+        """A task in training is routed by what has been seen of it, or else its adapter would never be scored."""
+        self._provisional = bool(self._unfitted and strategy.model.slot.signatures)
+        if self._provisional:
+            with torch.random.fork_rng(devices=[]):
+                self._fit(strategy, self._unfitted)
+
+    def after_eval(self, strategy: Strategy, **kwargs: Any) -> None:
+        if self._provisional:
+            strategy.model.slot.unfit_last()
 
     def refit(self, strategy: Strategy, stream: Iterable[Any]) -> None:
         """Give a trained model this plugin's router and mixture. The adapters stay as they are."""
         slot = strategy.model.slot
-        experiences = {task_name(experience): experience for experience in stream}
+        experiences = {task_name(task): task for task in whole_tasks(stream).values()}
         slot.arguments |= self._rule(strategy.model)
         slot.signatures = nn.ModuleList()
         for task in slot.tasks:
             with torch.random.fork_rng(devices=[]):  # Raw video is cropped at random: every router gets the same crops.
                 torch.default_generator.manual_seed(0)
-                self._fit(strategy, experiences[task])
+                self._fit(strategy, [experiences[task].dataset])
 
     def load_state_dict(self, state: dict[str, Any], strategy: Strategy, stream: Sequence[Any]) -> None:
         super().load_state_dict(state, strategy, stream)

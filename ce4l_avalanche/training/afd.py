@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from ..engine.loading import BatchSource, in_batches
 from ..engine.strategy import Strategy, batches, loss_of
+from ..engine.tasks import current_task, ends_task, starts_task
 from ..errors import InputError, require_range
 from ..evaluation.plugins import marked
 from ..models.base import evaluating
@@ -100,8 +101,10 @@ class AFDPlugin(Method):
     def before_training_exp(self, strategy: Strategy, **kwargs: Any) -> None:
         self.require_model(strategy.model)
         strategy.model.isolated = True
-        if self.probed == strategy.clock.train_exp_counter:  # Otherwise a checkpoint brought this task's ranks.
-            self.probed += 1
+        current_task(strategy, self)
+        restored = self.probed == strategy.clock.train_exp_counter + 1  # A checkpoint brought this task's ranks.
+        if starts_task(strategy) and not restored:
+            self.probed = strategy.clock.train_exp_counter + 1
             self.grow(strategy.model, self._probe(strategy))
 
     def _probe(self, strategy: Strategy) -> list[Tensor]:
@@ -150,11 +153,13 @@ class AFDPlugin(Method):
             strategy.loss += self.replay_weight * self.replay_loss(strategy.model, strategy.mb_x)
 
     def after_training_exp(self, strategy: Strategy, **kwargs: Any) -> None:
+        if not ends_task(strategy):
+            return
         model = strategy.model
         prompts = dict.fromkeys(map(tuple, self.memory))
         videos: list[Tensor] = []
         with evaluating(model):
-            for x, _ in batches(strategy, strategy.experience.dataset):
+            for x, _ in batches(strategy, current_task(strategy, self).dataset):
                 prompts |= dict.fromkeys(tuple(token for token in row if token != PAD) for row in x.prompts.tolist())
                 if len(videos) < DIAGNOSTIC_BATCHES:
                     videos.append(x.video)

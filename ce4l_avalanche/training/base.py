@@ -1,11 +1,11 @@
 """The bases of every method."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from avalanche.core import SupervisedPlugin
 from avalanche.training import Naive
-from torch import nn
+from torch import Tensor, nn
 
 from ..engine.strategy import Strategy
 from ..errors import InputError
@@ -39,6 +39,13 @@ class Method(SupervisedPlugin):
         :param state: its tensors are on the CPU, its tuples have become lists, and its keys text.
         :param strategy: whose model has already been restored.
         :param stream: the training stream.
+        """
+
+    def add_classes(self, model: nn.Module, widen: Callable[[Tensor, Tensor | float], Tensor]) -> None:
+        """A continued run has brought new classes. Tensors that are stored under a parameter's name have grown already.
+
+        :param model: the grown model.
+        :param widen: (tensor [..., old outputs], the value or values [..., 1] to fill in) -> [..., new outputs].
         """
 
     def storage(self) -> int:

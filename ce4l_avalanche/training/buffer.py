@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..engine.tasks import whole_tasks
 from .state import count_numbers
 
 SAMPLES_MEASURED = 256
@@ -96,6 +97,7 @@ class ReplayBuffer:
 
     def load_state_dict(self, state: dict[str, Any], stream: Sequence[Any]) -> None:
         """Take back what `state_dict` gave. The indices refer to the experiences of the training `stream`."""
-        self._set_shares([_Share(task, stream[task].dataset, [*map(Entry, kept)]) for task, kept in state["kept"]])
+        tasks = whole_tasks(stream)
+        self._set_shares([_Share(task, tasks[task].dataset, [*map(Entry, kept)]) for task, kept in state["kept"]])
         for entry, outputs in zip(self._entries, state.get("targets", ()), strict=False):
             entry.outputs = outputs

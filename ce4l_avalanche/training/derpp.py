@@ -1,12 +1,14 @@
 """DER++ (Buzzega et al., 2020) under the CE4L protocol."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..engine.strategy import Strategy, batches
+from ..engine.tasks import current_task
 from ..errors import require_range
 from ..models.base import distilled, evaluating
 from .base import MethodStrategy
@@ -50,11 +52,18 @@ class DERppPlugin(ERPlugin):
             targets.append(torch.stack(stored).to(output.device))
         strategy.loss += self.weight * squared_error(outputs, targets)
 
+    def add_classes(self, model: nn.Module, widen: Callable[[Tensor, Tensor | float], Tensor]) -> None:
+        """A stored sample is taken to score no higher for a new class than for its least likely old one."""
+        for place in range(len(self.buffer)):
+            entry = self.buffer[place]
+            entry.outputs = [widen(output, output.amin(-1, keepdim=True)) for output in entry.outputs]
+
     def _remember(self, strategy: Strategy, num_workers: int) -> None:
-        new = self.buffer.add(strategy.experience)
+        task = current_task(strategy, self)
+        new = self.buffer.add(task)
         if not new:
             return
-        dataset = strategy.experience.dataset.subset([entry.index for entry in new])
+        dataset = task.dataset.subset([entry.index for entry in new])
         by_sample: list[tuple[Tensor, ...]] = []
         with evaluating(strategy.model):
             for x, _ in batches(strategy, dataset, num_workers):

@@ -8,7 +8,8 @@ from avalanche.benchmarks.utils import concat_datasets
 from avalanche.training.plugins import ReplayPlugin
 
 from ..engine.loading import BatchSource, datasets_of, draw_batches
-from ..engine.strategy import Strategy, whole_stream
+from ..engine.strategy import Strategy
+from ..engine.tasks import all_tasks, current_task, ends_task, starts_task
 from ..errors import InputError, require_range
 from .base import Method, MethodStrategy
 from .buffer import Entry, ReplayBuffer
@@ -33,21 +34,26 @@ class ERPlugin(ReplayPlugin, Method):
         self.buffer = ReplayBuffer(mem_size or 0)
         self.replayed: list[Entry] = []
         """The entries of the current batch's last samples."""
+        self._memory: list[Any] = []
+        self._in_earlier_pieces = 0
 
     def before_training_exp(self, strategy: Strategy, num_workers: int = 0, **kwargs: Any) -> None:
+        task = current_task(strategy, self)
         if not self.buffer.capacity:
-            self.buffer.capacity = self._capacity(strategy)
+            self.buffer.capacity = self._capacity(task)
+        if starts_task(strategy):
+            self._memory = [dataset.train() for dataset in self.buffer.datasets()]
+            self._in_earlier_pieces = 0
         self._loader = strategy.dataloader
         self._plan: list[list[int]] = []
         """For each batch of the epoch, the places in the buffer that it replays."""
         self._source = None
         if len(self.buffer):
-            memory = [dataset.train() for dataset in self.buffer.datasets()]
             pinned = strategy.device.type == "cuda"
-            self._source = BatchSource([*datasets_of(self._loader), *memory], num_workers, pinned)
+            self._source = BatchSource([*datasets_of(self._loader), *self._memory], num_workers, pinned)
 
-    def _capacity(self, strategy: Strategy) -> int:
-        total = sum(len(experience.dataset) for experience in whole_stream(strategy))
+    def _capacity(self, task: Any) -> int:
+        total = sum(len(experience.dataset) for experience in all_tasks(task))
         capacity = round(self.memory_ratio * total)
         if not capacity:
             raise InputError(f"{self.memory_ratio:.0%} of {total} samples leaves no memory. Raise memory_ratio.")
@@ -61,7 +67,7 @@ class ERPlugin(ReplayPlugin, Method):
             return
         batches = draw_batches(self._loader)
         buffer_start = sum(map(len, datasets_of(self._loader)))
-        seen = strategy.clock.train_exp_epochs * sum(map(len, batches))
+        seen = self._in_earlier_pieces + strategy.clock.train_exp_epochs * sum(map(len, batches))
         self._plan = []
         for batch in batches:
             count = self._replays_due(seen + len(batch)) - self._replays_due(seen)
@@ -76,12 +82,14 @@ class ERPlugin(ReplayPlugin, Method):
         self.replayed = [self.buffer[place] for place in places]
 
     def after_training_exp(self, strategy: Strategy, num_workers: int = 0, **kwargs: Any) -> None:
-        self._remember(strategy, num_workers)
-        self.storage_policy.buffer = concat_datasets(self.buffer.datasets())
+        self._in_earlier_pieces += strategy.train_epochs * len(strategy.experience.dataset)
         self._loader = self._source = None
+        if ends_task(strategy):
+            self._remember(strategy, num_workers)
+            self.storage_policy.buffer = concat_datasets(self.buffer.datasets())
 
     def _remember(self, strategy: Strategy, num_workers: int) -> None:
-        self.buffer.add(strategy.experience)
+        self.buffer.add(current_task(strategy, self))
 
     def state_dict(self) -> dict[str, Any]:
         return self.buffer.state_dict()

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import torch
 from avalanche.training import plugins
-from avalanche.training.utils import ParamData
+from avalanche.training.utils import ParamData, copy_params_dict
 
-from ..engine.strategy import Strategy
+from ..engine.strategy import Strategy, loss_of
+from ..engine.tasks import current_task, ends_task
 from ..errors import require_range
 from .base import Method, MethodStrategy
 
@@ -32,6 +34,35 @@ class EWCPlugin(plugins.EWCPlugin, Method):
         self.weight = weight
         self.decay = decay
         self.batches = batches
+
+    def _tasks_done(self) -> int:
+        """Avalanche's plugin asks the clock, which counts each piece of an online stream as a task."""
+        return max(self.saved_params, default=-1) + 1
+
+    def before_backward(self, strategy: Strategy, **kwargs: Any) -> None:
+        if not self.saved_params:
+            return
+        last = self._tasks_done() - 1
+        anchors, importances = self.saved_params[last], self.importances[last]
+        penalty = torch.zeros((), device=strategy.device)
+        for name, parameter in strategy.model.named_parameters():
+            if name in anchors:
+                moved = parameter - anchors[name].expand(parameter.shape)
+                penalty += (importances[name].expand(parameter.shape) * moved.pow(2)).sum()
+        strategy.loss += self.ewc_lambda * penalty
+
+    def after_training_exp(self, strategy: Strategy, num_workers: int = 0, **kwargs: Any) -> None:
+        dataset = current_task(strategy, self).dataset
+        if not ends_task(strategy):
+            return
+        number = self._tasks_done()
+        loss = partial(loss_of, strategy)
+        importances = self.compute_importances(
+            strategy.model, loss, strategy.optimizer, dataset, strategy.device, strategy.train_mb_size, num_workers
+        )
+        self.update_importances(importances, number)
+        self.saved_params.clear()
+        self.saved_params[number] = copy_params_dict(strategy.model)
 
     def compute_importances(
         self,

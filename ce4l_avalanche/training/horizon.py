@@ -1,15 +1,16 @@
 """Horizon: a ridge readout on fixed random features, in the manner of ACIL and RanPAC. See docs/methods.md."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..engine.strategy import Strategy, batches
+from ..engine.strategy import Strategy, batches, experiences_in_training
+from ..engine.tasks import current_task, ends_task, trains_on_a_piece
 from ..errors import InputError, require_range
-from ..models.base import AdaptedModel, evaluating
+from ..models.base import AdaptedModel, evaluating, log_probabilities
 from ..models.slots.ridge import RidgeReadout, Sums
 from .adapters import freeze_shared, require_free_slot
 from .base import Method, MethodStrategy, adapted_model
@@ -49,6 +50,7 @@ class HorizonPlugin(Method):
         self.penalty = penalty
         self.adapt_encoder = adapt_encoder
         self.sums: Sums | None = None
+        self._solved = True
 
     def require_model(self, model: nn.Module) -> None:
         if isinstance(model, AdaptedModel) and not model.solvable:
@@ -57,24 +59,55 @@ class HorizonPlugin(Method):
     def before_training_exp(self, strategy: Strategy, **kwargs: Any) -> None:
         model = adapted_model(strategy, self)
         self.require_model(model)
-        first = require_free_slot(model, RidgeReadout)
-        if not (first and self.adapt_encoder and any(p.requires_grad for p in model.encoder.parameters())):
+        if not self._adapts(model):
             strategy.stop_training()
+
+    def _adapts(self, model: AdaptedModel) -> bool:
+        first = require_free_slot(model, RidgeReadout)
+        return first and self.adapt_encoder and any(p.requires_grad for p in model.encoder.parameters())
 
     def after_training_exp(self, strategy: Strategy, num_workers: int = 0, **kwargs: Any) -> None:
         model = strategy.model
+        experiences = experiences_in_training(strategy)
+        if self._adapts(model) and trains_on_a_piece(strategy):  # Task 1 is read once the encoder is final.
+            experiences = [current_task(strategy, self)]
+            if not ends_task(strategy):
+                return
         if not isinstance(model.slot, RidgeReadout):
             shape = {"size": self.size, "chunks": self.chunks, "reach": self.reach}
             model.slot = RidgeReadout(width=model.width, dense=model.dense, **shape).to(strategy.device)
         freeze_shared(model)
         waiting: list[tuple[Tensor, Tensor]] = []
+        inputs = (batch for experience in experiences for batch in batches(strategy, experience.dataset, num_workers))
         with evaluating(model):
-            for x, y in batches(strategy, strategy.experience.dataset, num_workers):
+            for x, y in inputs:
                 if sum(len(rows) for rows, _ in waiting) >= ROWS_AT_ONCE:
                     self._add(waiting)
                 waiting.append(model.least_squares(model.slot.design(model.encode(x)), x, y))
-            sums = self._add(waiting)
-        model.slot.set_weights(self._solve(sums, model.dense))
+            self._add(waiting)
+        self._solved = False
+        if ends_task(strategy):
+            self._update(model)
+
+    def after_training(self, strategy: Strategy, **kwargs: Any) -> None:
+        self._update(strategy.model)
+
+    def before_eval(self, strategy: Strategy, **kwargs: Any) -> None:
+        self._update(strategy.model)
+
+    def after_eval_forward(self, strategy: Strategy, **kwargs: Any) -> None:
+        """On a user's own model the readout has only the classes met so far. The loss needs a score for the others."""
+        output, y = strategy.mb_output, strategy.mb_y
+        if self.sums is not None and isinstance(output, Tensor) and output.ndim == 2 and y.ndim == 1:
+            unmet = 0 if y.is_floating_point() else max(0, int(y.max()) + 1 - output.shape[1])
+            never = float(log_probabilities(torch.tensor(-torch.inf)))
+            strategy.mb_output = F.pad(output, (0, unmet), value=never)
+
+    def _update(self, model: AdaptedModel) -> None:
+        """Solving costs far more than adding a piece, so it waits until the model is needed."""
+        if self.sums is not None and not self._solved:
+            model.slot.set_weights(self._solve(self.sums, model.dense))  # type: ignore[operator]
+            self._solved = True
 
     def _solve(self, sums: Sums, dense: bool) -> Tensor:
         if self.penalty is not None:
@@ -84,7 +117,7 @@ class HorizonPlugin(Method):
             return sums.solve(penalty * self.chunks * (2 * self.reach + 1))[0]
         return weights
 
-    def _add(self, waiting: list[tuple[Tensor, Tensor]]) -> Sums:
+    def _add(self, waiting: list[tuple[Tensor, Tensor]]) -> None:
         """Several small batches at once, since each addition passes over the whole size x size matrix."""
         rows = torch.cat([rows for rows, _ in waiting])
         outputs = max(targets.shape[1] for _, targets in waiting)
@@ -93,7 +126,11 @@ class HorizonPlugin(Method):
             self.sums = Sums(zeros, zeros[:, :0].clone())
         self.sums.add(rows, torch.cat([F.pad(targets, (0, outputs - targets.shape[1])) for _, targets in waiting]))
         waiting.clear()
-        return self.sums
+
+    def add_classes(self, model: nn.Module, widen: Callable[[Tensor, Tensor | float], Tensor]) -> None:
+        if self.sums is not None and isinstance(model.slot, RidgeReadout):
+            self.sums.moments = widen(self.sums.moments, 0.0)
+            model.slot.set_weights(widen(model.slot.weights, 0.0))
 
     def state_dict(self) -> dict[str, Any]:
         return {} if self.sums is None else dict(vars(self.sums))

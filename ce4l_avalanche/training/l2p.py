@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..engine.strategy import Strategy, whole_stream
+from ..engine.strategy import Strategy
+from ..engine.tasks import all_tasks, current_task
 from ..errors import require_range
 from ..models.slots.adapters import AdapterPool
 from .adapters import SlotMethod, require_free_slot
@@ -38,7 +39,7 @@ class L2PPlugin(SlotMethod):
     def after_train_dataset_adaptation(self, strategy: Strategy, **kwargs: Any) -> None:
         model = adapted_model(strategy, self)
         if require_free_slot(model, AdapterPool):
-            size = self.pool_size or len(whole_stream(strategy))
+            size = self.pool_size or len(all_tasks(current_task(strategy, self)))
             model.slot = AdapterPool(width=model.width, bottleneck=self.bottleneck, size=size, top_k=self.top_k)
         if self.optimizer is None:
             self._train(strategy, model.slot.parameters())

@@ -8,6 +8,7 @@ from avalanche.training import plugins
 from torch import nn
 
 from ..engine.strategy import Strategy
+from ..engine.tasks import current_task, ends_task
 from ..errors import require_range
 from ..models.base import distilled
 from .base import Method, MethodStrategy
@@ -33,7 +34,9 @@ class LwFPlugin(plugins.LwFPlugin, Method):
             strategy.loss += self.weight * squared_error(distilled(strategy.model, strategy.mb_output), targets)
 
     def after_training_exp(self, strategy: Strategy, **kwargs: Any) -> None:
-        self.teacher = make_teacher(strategy.model)
+        current_task(strategy, self)
+        if ends_task(strategy):
+            self.teacher = make_teacher(strategy.model)
 
     def state_dict(self) -> dict[str, Any]:
         return {} if self.teacher is None else {"teacher": self.teacher.state_dict()}

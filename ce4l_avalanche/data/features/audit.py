@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from ...errors import InputError, UnavailableError
-from ..records import FeatureFile, Item, Pair, Span, Timeline
+from ..records import FeatureFile, Item, Span, Timeline, reference_spans
 from .containers import open_features, require_finite
 
 Shapes = Mapping[FeatureFile, tuple[int, int]]
@@ -108,9 +108,7 @@ class FeatureAudit:
         needed = dict.fromkeys(span.file for span in spans)
         require_any([file.path for file in needed], self.cure)
 
-        # Many pairs share one pool of references, which is then listed once.
-        pools = {id(item.references): item.references for item in items if isinstance(item, Pair)}
-        references = {span.file for pool in pools.values() for span in pool}
+        references = {span.file for span in reference_spans(items)}
         files = tuple(sorted({*needed, *references}, key=lambda file: file.path))
         if files not in self._surveys:
             self._surveys[files] = survey(files, values=True)

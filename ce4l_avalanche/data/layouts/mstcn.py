@@ -63,7 +63,9 @@ class MSTCNData(Layout):
                 row = rows[name]
                 file = features.find(name)
                 view = view_name(row.text("view"), row.where)
-                videos.append(Video(row.name("task"), view, split, name, file, frame_rate(row), frame_rate(row)))
+                rate = frame_rate(row)
+                columns = row.others("video", "task", "view", "split", "fps")
+                videos.append(Video(row.name("task"), view, split, name, file, rate, rate, columns=columns))
         return videos
 
     def _classes(self) -> dict[str, int]:

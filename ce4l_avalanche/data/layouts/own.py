@@ -41,7 +41,8 @@ class OwnData(Layout):
             with self.collecting():
                 name = row.text("video")
                 place = row.name("task"), row.text("view"), row.text("split")
-                video = self.make_video(name, *place, fps=frame_rate(row), where=row.where)
+                columns = row.others("video", "task", "view", "split", "fps")
+                video = self.make_video(name, *place, frame_rate(row), row.where, columns)
                 if name in videos:
                     raise repeated_video(name, videos[name].split, video.split, row.where)
                 videos[name] = video

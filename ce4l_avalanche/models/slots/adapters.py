@@ -103,6 +103,10 @@ class RoutedAdapters(Slot):
         self.signatures.append(Signature(statistics).to(vectors.device))
         self.arguments["fitted"] = len(self.signatures)
 
+    def unfit_last(self) -> None:
+        del self.signatures[-1]
+        self.arguments["fitted"] = len(self.signatures)
+
     def _distances(self, vectors: Tensor) -> Tensor:
         rule, count = self.arguments["router"], len(self.signatures)
         if rule == "random":

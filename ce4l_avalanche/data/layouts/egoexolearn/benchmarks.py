@@ -99,6 +99,7 @@ class EgoExoLearnBenchmarks(Layout):
                     file = replace(file, expected_rows=round(entry["num_frames"] / entry["fps"] * CLIP_RATE))
                 mp4 = (self.root if (self.root / f"{name}.mp4").exists() else footage) / f"{name}.mp4"
                 video = Video(entry["task"], entry["view"], "train", name, file, CLIP_RATE, entry["fps"], mp4)
+                video = replace(video, columns={"scene": entry.get("scene", "")})
                 meta[name] = video, int(entry["num_frames"])
         except (KeyError, TypeError) as error:
             raise InputError(f"{path}: is not EgoExoLearn's list of videos ({error!r}). Download it again.") from None

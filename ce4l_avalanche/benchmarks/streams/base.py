@@ -1,0 +1,96 @@
+"""The base of every stream, and the order of tasks."""
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import ClassVar
+
+import numpy as np
+
+from ...data.records import Item, Records
+from ...errors import InputError, suggest
+
+ColumnsOf = Callable[[Item], Mapping[str, str]]
+
+
+def natural(name: str) -> list[str | int]:
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
+
+
+def task_order(tasks: Sequence[str], seed: int) -> list[str]:
+    """NumPy's legacy shuffle, as in the authors' runs, repeated if seed 1 or 2 would match an earlier seed."""
+    earlier = []
+    if seed < min(3, math.factorial(len(tasks))):
+        earlier = [task_order(tasks, earlier_seed) for earlier_seed in range(seed)]
+    order = sorted(tasks, key=natural)
+    rng = np.random.RandomState(seed)
+    rng.shuffle(order)
+    while order in earlier:
+        rng.shuffle(order)
+    return order
+
+
+def chosen(kind: str, wanted: Sequence[str], known: list[str], source: object) -> list[str]:
+    for name in wanted:
+        if name not in known:
+            raise InputError(
+                f"{source}: has no {kind} {name!r} to train on. Choose from {', '.join(known)}.{suggest(name, known)}"
+            )
+    if len(set(wanted)) < len(wanted) or not wanted:
+        raise InputError(f"Name at least one {kind}, and each only once: got {list(wanted)}.")
+    return list(wanted)
+
+
+class Stream:
+    """Turns samples into named tasks. Write `task_of`, and `arrange` if the tasks have an order of their own."""
+
+    pooled: ClassVar[bool] = False
+    """Whether the score over the tasks so far pools their samples. Otherwise it is the mean of the tasks' scores."""
+
+    def task_of(self, item: Item, columns: Mapping[str, str]) -> str:
+        """The name of a sample's task. It is asked for the samples of every split.
+
+        :param item: the sample.
+        :param columns: its video's row of videos.csv, or its properties in a published data set.
+        """
+        raise InputError(f"The stream {type(self).__name__} has no task_of(). Write it. See docs/streams.md.")
+
+    def arrange(self, tasks: list[str], seed: int) -> list[str]:
+        """The tasks to train on, in their order. Any that is left out is only scored. By default, all, shuffled.
+
+        :param tasks: all that have training samples, sorted by name.
+        :param seed: the order seed.
+        """
+        return task_order(tasks, seed)
+
+    def assign(self, records: Records[Item], columns_of: ColumnsOf, seed: int) -> Records[Item]:
+        """The records with each item in its task, and with `tasks` in training order.
+
+        Write this in place of the other two if a sample's task depends on other samples.
+
+        :param records: what the scenario read.
+        :param columns_of: gives an item's columns.
+        :param seed: the order seed.
+        """
+        items = [replace(item, task=self._name(item, columns_of(item))) for item in records.items]
+        trained = sorted({item.task for item in items if item.split == "train"}, key=natural)
+        return replace(records, items=items, tasks=self.arrange(trained, seed))
+
+    def _name(self, item: Item, columns: Mapping[str, str]) -> str:
+        name = self.task_of(item, columns)
+        if not isinstance(name, str | int) or name == "":
+            raise InputError(f"{type(self).__name__}.task_of gives {name!r}. It must give a task's name.")
+        return str(name)
+
+    def after(self, finished: Mapping[str, Sequence[str]]) -> "Stream":
+        """The stream for a continued run. By default it is the same, and a task is known by its name.
+
+        :param finished: the earlier run's tasks, each with the classes that it brought.
+        """
+        return self
+
+    @property
+    def title(self) -> str:
+        """Names the stream in results, TensorBoard and reports."""
+        return type(self).__name__

@@ -1,0 +1,129 @@
+"""Class-incremental learning."""
+
+import copy
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral
+
+import numpy as np
+
+from ...data.records import Item, Records, Timeline
+from ...errors import InputError, require_range, suggest
+from .base import ColumnsOf, Stream
+
+USUAL_TASKS = 5
+OTHERS = "other classes"
+
+
+def require_classes(records: Records[Item], setting: str) -> None:
+    if not records.classes or not all(item.class_ids() for item in records.items):
+        raise InputError(f"{setting} goes by class, and this scenario's samples have no class. Leave it out.")
+
+
+class ByClass(Stream):
+    """`first` classes, then `step` at a time. A task is named by its places in the order, as in "classes 52-61".
+
+    A clip with several classes joins the task that brings the last of them. A video for segmentation joins every
+    task that it has frames of, and in each only that task's frames have labels.
+
+    :param first: the classes of the first task. The default is `step`.
+    :param step: those of each later task; the last may have fewer. The default makes about five tasks.
+    :param order: a list of classes by name or index, of which any that are left out are only scored. Or a seed,
+        which permutes the names, sorted without regard to case, as TCD does. The default is the order seed.
+    """
+
+    pooled = True
+
+    def __init__(
+        self, first: int | None = None, step: int | None = None, order: int | Sequence[str | int] | None = None
+    ) -> None:
+        if isinstance(order, str) or not all(isinstance(size, Integral | None) for size in (first, step)):
+            raise InputError("ByClass takes whole numbers as first and step, and a seed or a list as order.")
+        require_range(1, first=first, step=step)
+        if isinstance(order, int):
+            require_range(0, 2**32 - 1, order=order)
+        self.first = first
+        self.step = step
+        self.order = order
+        self._finished: Mapping[str, Sequence[str]] = {}
+
+    @property
+    def title(self) -> str:
+        sizes = [f"{name} {size}" for name, size in (("first", self.first), ("step", self.step)) if size]
+        return f"by class ({', '.join(sizes)})" if sizes else "by class"
+
+    def after(self, finished: Mapping[str, Sequence[str]]) -> Stream:
+        """The old tasks keep their classes, and all other classes follow, `step` at a time."""
+        continued = copy.copy(self)
+        continued._finished = finished  # noqa: SLF001
+        return continued
+
+    def _in_order(self, classes: list[str], trained: list[str], done: set[str], seed: int) -> list[str]:
+        """The classes to learn. Once all of a list are `done`, all the others follow."""
+        if isinstance(self.order, Integral):
+            seed = int(self.order)
+        elif self.order is not None:
+            listed = self._listed(list(self.order), classes, [*trained, *done])  # type: ignore[arg-type]
+            if waiting := [name for name in listed if name not in done]:
+                return waiting
+        by_name = sorted(set(trained) - done, key=lambda name: (name.casefold(), name))
+        return [by_name[place] for place in np.random.RandomState(seed).permutation(len(by_name))]
+
+    def _listed(self, order: Sequence[str | int], classes: list[str], trained: list[str]) -> list[str]:
+        names = []
+        for entry in order:
+            name = classes[entry] if isinstance(entry, Integral) and 0 <= entry < len(classes) else str(entry)
+            if name not in trained:
+                raise InputError(f"ByClass.order: no training sample has the class {name!r}.{suggest(name, trained)}")
+            names.append(name)
+        if len(set(names)) < len(names) or not names:
+            raise InputError("ByClass.order must name at least one class, and each only once.")
+        return names
+
+    def _groups(self, classes: list[str], trained: list[str], seed: int) -> dict[str, Sequence[str]]:
+        """Each task's classes."""
+        groups = dict(self._finished)
+        known = {name for group in groups.values() for name in group}
+        waiting = self._in_order(classes, trained, known, seed)
+        if groups:
+            first = step = self.step or max(map(len, list(groups.values())[1:] or groups.values()))
+        else:
+            step = self.step or self._usual_step(len(waiting))
+            first = self.first or step
+            if first > len(waiting):
+                raise InputError(f"ByClass wants {first} classes in its first task, and there are {len(waiting)}.")
+        done = len(known)
+        size = first
+        while waiting:
+            group, waiting = waiting[:size], waiting[size:]
+            groups[f"classes {done + 1}-{done + len(group)}" if len(group) > 1 else f"class {done + 1}"] = group
+            done += len(group)
+            size = step
+        return groups
+
+    def _usual_step(self, classes: int) -> int:
+        if self.first is None:
+            return math.ceil(classes / USUAL_TASKS)
+        return max(1, math.ceil((classes - self.first) / (USUAL_TASKS - 1)))
+
+    def assign(self, records: Records[Item], columns_of: ColumnsOf, seed: int) -> Records[Item]:
+        require_classes(records, "ByClass")
+        usual = [item for item in records.items if not records.tasks or item.task in records.tasks]
+        trained = sorted({label for item in usual if item.split == "train" for label in item.class_ids()})
+        groups = self._groups(records.classes, [records.classes[label] for label in trained], seed)
+
+        names = [*groups, OTHERS]
+        number_of_name = {name: number for number, group in enumerate(groups.values()) for name in group}
+        number_of = [number_of_name.get(name, len(groups)) for name in records.classes]
+        items: list[Item] = []
+        for item in usual:
+            labels = item.class_ids()
+            numbers = sorted({number_of[label] for label in labels})
+            if isinstance(item, Timeline):
+                for number in numbers:
+                    own = [label for label in labels if number_of[label] == number]
+                    items.append(replace(item.only(own), task=names[number]))
+            else:
+                items.append(replace(item, task=names[numbers[-1]]))
+        return replace(records, items=items, tasks=list(groups))

@@ -1,0 +1,148 @@
+"""Which samples go into which stream."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from ...data.columns import Columns
+from ...data.layout import Layout
+from ...data.records import SPLITS, Item, Records
+from ...errors import InputError, UnavailableError
+from ...evaluation.scoring import EXCLUDED
+from .base import chosen, natural
+from .by_class import require_classes
+from .design import Design
+from .earlier import Earlier
+from .sampling import ByTask, blurred, few_shots
+
+Rows = dict[str, ByTask]
+"""stream -> task -> places in a list of items."""
+
+
+@dataclass
+class Plan:
+    tasks: list[str]
+    views: list[str]
+    items: list[Item]
+    """Every sample that a run on these tasks can use, whatever views it trains on."""
+    streams: Rows
+    has_usual_tasks: bool
+    """Whether the tasks are those of the data's default stream, in any order."""
+    notes: list[str] = field(default_factory=list)
+
+
+def _views(wanted: str, known: list[str], source: object) -> list[str]:
+    names = chosen("view", [view.strip().lower() for view in wanted.split("+")], known, source)
+    return [view for view in known if view in names]
+
+
+def _training_views(records: Records[Item], source: object, views: str | None) -> list[str]:
+    known = sorted({item.view for item in records.items if item.split == "train"}, key=natural)
+    if not known:
+        raise UnavailableError(f"{source}: has no training sample for this scenario. Mark some videos as train.")
+    return known if views is None else _views(views, known, source)
+
+
+def _task_name(task: str | int, known: list[str]) -> str:
+    """3 means "task3", unless a task is called "3"."""
+    return f"task{task}" if isinstance(task, int) and str(task) not in known else str(task)
+
+
+def _order(assigned: Records[Item], design: Design, views: list[str], source: object) -> list[str]:
+    known = sorted({item.task for item in assigned.items}, key=natural)
+    if design.tasks is not None:
+        return chosen("task", [_task_name(task, known) for task in design.tasks], known, source)
+    order = list(assigned.tasks or ())
+    if len(set(order)) < len(order) or not order:
+        raise InputError(f"The stream {design.stream.title} gives the tasks {order}. Give at least one, each once.")
+    return [task for task in order if task in views] if design.by_view else order
+
+
+def _places(items: Sequence[Item], views_of: dict[str, list[str]]) -> Rows:
+    """`views_of` has the tasks in the stream, each with the views that it trains on."""
+    places: Rows = defaultdict(lambda: defaultdict(list))
+    for place, item in enumerate(items):
+        if item.split != "train":
+            prefix = "" if item.task in views_of else EXCLUDED
+            places[f"{prefix}{item.split}_{item.view}"][item.task].append(place)
+        elif item.view in views_of[item.task]:
+            places["train"][item.task].append(place)
+    return places
+
+
+def _streams(places: Rows, order: list[str], source: object) -> Rows:
+    excluded = sorted(name for name in places if name.startswith(EXCLUDED))
+    included = sorted(name for name in places if not name.startswith(EXCLUDED))
+    if included == ["train"]:
+        raise UnavailableError(f"{source}: has no val or test sample for this scenario. Hold out some videos.")
+    streams = {name: {task: places[name][task] for task in order} for name in included}
+    for name in excluded:
+        streams[name] = {task: places[name][task] for task in sorted(places[name], key=natural)}
+    return streams
+
+
+def _gaps(streams: Rows) -> list[str]:
+    return [
+        f"{stream} has no sample of {', '.join(empty)}, so its means cover the other tasks"
+        for stream, by_task in streams.items()
+        if stream != "train" and (empty := [task for task, rows in by_task.items() if not rows])
+    ]
+
+
+def across_views(streams: Rows) -> Rows:
+    """`val` and `test`: each task's samples of all views together."""
+    joined: Rows = {}
+    for name, by_task in streams.items():
+        split = name.partition("_")[0]
+        if split in ("val", "test"):
+            for task, rows in by_task.items():
+                joined.setdefault(split, {}).setdefault(task, []).extend(rows)
+    return joined
+
+
+def plan_streams(
+    records: Records[Item],
+    layout: Layout,
+    design: Design | None = None,
+    earlier: Earlier | None = None,
+    files_of: Callable[[Item], list[Path]] = lambda _: [],
+) -> Plan:
+    """`files_of` is asked for the samples of an `earlier` run's tasks, whose files may be gone."""
+    design = design or Design()
+    source = layout.root
+    if strange := {item.split for item in records.items} - set(SPLITS):
+        raise InputError(f"{source}: has the split {min(strange)!r}. Write train, val or test.")
+    views = _training_views(records, source, design.views)
+    later_views = views if design.later_views is None else _views(design.later_views, views, "later_views")
+    stream = design.stream.after(earlier.tasks) if earlier else design.stream
+    assigned = stream.assign(records, Columns(layout), design.order_seed)
+
+    order = new = _order(assigned, design, views, source)
+    items = assigned.items
+    notes: list[str] = []
+    if earlier:
+        new = earlier.new_among(order, source)
+        order = [*earlier.tasks, *new]
+        items, notes = earlier.kept(items, files_of)
+    items = [item for item in items if item.split != "train" or item.task in order]
+    views_of = {task: later_views if number else views for number, task in enumerate(order)}
+    places = _places(items, views_of)
+    if empty := [task for task in new if not places["train"].get(task)]:
+        raise InputError(
+            f"{source}: task {empty[0]!r} has no training video in {'+'.join(views_of[empty[0]])}. Add one to the "
+            "training split, or list the tasks to use with --bind 'Run.tasks=[...]' (in Python, tasks=[...])."
+        )
+
+    streams = _streams(places, order, source)
+    notes += _gaps(across_views(streams) if design.by_view else streams)
+    if design.shots:
+        require_classes(replace(records, items=items), "shots")
+        streams["train"], short = few_shots(streams["train"], items, design.shots, design.seed)
+        notes += short
+    if design.blur:
+        streams["train"] = blurred(streams["train"], design.blur, design.seed)
+    if design.by_view:
+        views = sorted(order, key=natural)
+    usual_tasks = records.tasks or {item.task for item in records.items}
+    return Plan(order, views, items, streams, design.is_usual and set(order) == set(usual_tasks), notes)

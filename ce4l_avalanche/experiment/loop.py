@@ -1,0 +1,84 @@
+"""The loop of a run: train on each stage, score, and keep a checkpoint."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from avalanche.logging import TensorboardLogger
+from avalanche.training import JointTraining
+from avalanche.training.plugins import EarlyStoppingPlugin, LRSchedulerPlugin
+
+from ..benchmarks import Benchmark
+from ..engine.strategy import Strategy, evaluate_periodically
+from ..engine.tasks import whole_task
+from ..errors import InputError
+from ..evaluation.scoring import EXCLUDED
+from ..evaluation.stock_checks import require_stoppable
+from ..evaluation.stock_names import StockValue
+
+ANYTIME_POINTS = 100
+"""An online stream is scored about this often at most, and where each task ends."""
+
+
+class RunLogger(TensorboardLogger):
+    def log_metrics(self, metric_values: Iterable[Any]) -> None:
+        super().log_metrics([value for value in metric_values if not isinstance(value, StockValue)])
+
+
+def evaluate(strategy: Strategy, benchmark: Benchmark, excluded: bool) -> None:
+    """Loaders draw random numbers even in order; forking keeps evaluation from changing the training."""
+    with torch.random.fork_rng(devices=[]):
+        for name in benchmark.stream_tasks:
+            if excluded or not name.startswith(EXCLUDED):
+                strategy.eval(benchmark.streams[name])
+
+
+def new_experiences(benchmark: Benchmark) -> list[Any]:
+    finished = benchmark.earlier.tasks if benchmark.earlier else ()
+    return [experience for experience in benchmark.train_stream if experience.task_name not in finished]
+
+
+def stages(strategy: Strategy, experiences: Sequence[Any], done: int) -> list[list[Any]]:
+    """What each call to `train` gets, once `done` experiences are over. Scoring follows each."""
+    if isinstance(strategy, JointTraining):
+        return [] if done else [list(experiences)]
+    most = math.ceil(len(experiences) / ANYTIME_POINTS)
+    groups: list[list[Any]] = []
+    for experience in experiences[done:]:
+        if groups and len(groups[-1]) < most and whole_task(groups[-1][-1]) is whole_task(experience):
+            groups[-1].append(experience)
+        else:
+            groups.append([experience])
+    return groups
+
+
+def watch_validation(strategy: Strategy, benchmark: Benchmark) -> str | None:
+    """The stream that a stock plugin needs scored within each task, if any. It turns that scoring on."""
+    wanted = {}
+    for plugin in strategy.plugins:
+        if isinstance(plugin, EarlyStoppingPlugin):
+            wanted[plugin.val_stream_name.removesuffix("_stream")] = plugin.peval_mode
+            require_stoppable(plugin, strategy, benchmark, list(wanted))
+        elif isinstance(plugin, LRSchedulerPlugin) and plugin.metric == "val_loss":
+            wanted.setdefault("val", plugin.step_granularity)
+    if not wanted:
+        return None
+    known = [name for name in benchmark.rows if name.partition("_")[0] == "val"]
+    (stream, mode), *others = wanted.items()
+    if stream not in known or others:
+        choice = f"one of {', '.join(known)}" if known else "val, and make that split with Run.holdout = 0.2"
+        raise InputError(f"A plugin steers training by {' and '.join(wanted)}. A run allows only val: use {choice}.")
+    evaluate_periodically(strategy, mode)
+    return stream
+
+
+def train_and_score(
+    strategy: Strategy, benchmark: Benchmark, todo: list[list[Any]], watched: str | None, workers: int
+) -> None:
+    """The `watched` stream is scored within each stage, on the tasks of that stage."""
+    for stage in todo:
+        tasks = {experience.task_name for experience in stage}
+        validation = [[task for task in benchmark.streams[watched] if task.task_name in tasks]] if watched else None
+        strategy.train(stage, validation, num_workers=workers)
+        evaluate(strategy, benchmark, excluded=stage is todo[-1])
