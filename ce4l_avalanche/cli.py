@@ -18,6 +18,11 @@ def _given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
     return {name: getattr(arguments, name) for name in names}
 
 
+def _split(text: str) -> int | str:
+    """A number, as in gin, so that both ways to ask make the same run."""
+    return int(text) if text.isdecimal() and text == str(int(text)) else text
+
+
 def _open_layout(arguments: argparse.Namespace) -> Any:
     from .data.layouts import open_layout
     from .experiment.gin_names import Names
@@ -25,14 +30,14 @@ def _open_layout(arguments: argparse.Namespace) -> Any:
 
     names = Names([], import_asked(arguments.imports))
     layout = names.find(arguments.layout.removeprefix("@"), "--layout") if arguments.layout else None
-    return open_layout(arguments.folder, arguments.features, getattr(arguments, "split", None), layout)
+    return open_layout(arguments.folder, arguments.features, arguments.split, layout)
 
 
 def _run(arguments: argparse.Namespace) -> int:
     from .experiment.config import load_settings, refuse_unused
     from .experiment.run import continued_settings, execute
 
-    flags = _given(arguments, "data", "features", "views", "seed", "epochs", "device")
+    flags = _given(arguments, "data", "features", "split", "views", "seed", "epochs", "device")
     if arguments.earlier:
         settings = continued_settings(arguments.earlier, arguments.gin, arguments.bind, arguments.imports, **flags)
     elif arguments.gin:
@@ -60,10 +65,17 @@ def _simulate(arguments: argparse.Namespace) -> int:
     from .experiment.scenarios import named_scenario
 
     if arguments.scenario is None:
-        simulate(arguments.out, arguments.annotations, dim=arguments.dim)
+        simulate(arguments.out, arguments.annotations, dim=arguments.dim, split=arguments.split)
     else:
         scenario = named_scenario(arguments.scenario, import_asked(arguments.imports))
-        simulate(arguments.out, arguments.annotations, scenario.read, scenario.can_read_footage, arguments.dim)
+        simulate(
+            arguments.out,
+            arguments.annotations,
+            scenario.read,
+            scenario.can_read_footage,
+            arguments.dim,
+            arguments.split,
+        )
     print(f"Wrote SIMULATED data. Use it with --data {arguments.out}")
     return 0
 
@@ -130,7 +142,7 @@ def _plan_grid(arguments: argparse.Namespace) -> list[Any]:
         sweeps=arguments.sweep,
         binds=arguments.bind,
         imports=arguments.imports,
-        flags=_given(arguments, "data", "features", "epochs", "device"),
+        flags=_given(arguments, "data", "features", "split", "epochs", "device"),
     ).cells()
 
 
@@ -188,16 +200,21 @@ def _parser() -> argparse.ArgumentParser:
     def data_options(add: Any) -> None:
         add("--bind", action="append", default=[], metavar="Name.param=value", help="a gin binding; may repeat")
         add("--data", metavar="DIR", help="the data folder (default: $CE4L_DATA, or else the simulated demo)")
-        add("--features", metavar="DIR", help="where the features are, if not in the data folder")
+        add("--features", metavar="DIR", help="the features' folder or file, if not in the data folder")
         add("--device", choices=["auto", "cpu", "cuda"], help="default: auto, which takes CUDA if there is one")
 
+    def split_option(add: Any) -> None:
+        add("--split", type=_split, metavar="N", help="which split, where the data set has several")
+
     def layout_option(add: Any) -> None:
+        split_option(add)
         add("--layout", metavar="CLASS", help="the layout that reads the folder, if more than one recognises it")
 
     add = command(_run, "train and score one method on one scenario, or resume that")
     add("--gin", action="append", default=[], metavar="FILE", help="a gin file of yours or a bundled one; may repeat")
     add("--from", dest="earlier", metavar="RUN", help="go on from a finished run, with the tasks that are new to it")
     data_options(add)
+    split_option(add)
     add("--out", type=Path, metavar="DIR", help="default: runs/<scenario>/<method>/<views>/seed<N>")
     add("--views", help="the views to train on, such as ego, exo or ego+exo (default: all)")
     add("--seed", type=int, metavar="N")
@@ -205,13 +222,13 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command(_check, "say what a data folder holds, what is wrong, and which scenarios can run")
     add("folder", type=Path, metavar="DIR")
-    add("--features", type=Path, metavar="DIR", help="where the features are, if not in the data folder")
+    add("--features", type=Path, metavar="DIR", help="the features' folder or file, if not in the data folder")
     layout_option(add)
-    add("--split", help="which of several MS-TCN splits")
 
     add = command(_simulate, "write a data folder with stand-in features")
     add("out", type=Path, metavar="OUT")
-    add("--annotations", type=Path, metavar="DIR", help="EgoExoLearn, for its real labels (default: invented ones)")
+    add("--annotations", type=Path, metavar="DIR", help="a data set, for its real labels (default: invented ones)")
+    split_option(add)
     add("--scenario", metavar="NAME", help="only what this scenario needs (default: all)")
     add("--dim", type=int, default=64, metavar="N", help="the features' width (default: 64)")
 
@@ -258,6 +275,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--seeds", nargs="+", type=int, metavar="N", help="default: 0")
     add("--sweep", action="append", default=[], metavar="Name.param=[a,b]", help="one more axis; may repeat")
     data_options(add)
+    split_option(add)
     add("--epochs", type=int, metavar="N")
     add("--out", type=Path, default=Path("runs"), metavar="DIR", help="default: runs")
     add("--jobs", type=int, metavar="N", help="runs at a time (default: one for each GPU; on Slurm, 256)")

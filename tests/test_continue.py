@@ -146,6 +146,42 @@ def test_a_replay_method_names_the_files_that_it_lacks(first_week, own, tmp_path
     assert not (tmp_path / "new").exists()
 
 
+def test_an_old_task_keeps_its_videos(first_week, own, tmp_path, ce4l):
+    without(first_week, "t1_ego1")
+    old = start(ce4l, "recognition", "er", first_week, tmp_path, "--bind=Run.tasks=['b', 'c']")
+    found = continue_run(old, own, tmp_path / "new")
+    assert found["data"]["samples"]["train"] == [36, 48, 48]
+    assert "12 samples are new to an old task" in str(found["data"]["notes"])
+
+    ce4l(*run_arguments("recognition", "horizon", first_week, tmp_path / "horizon", "--bind=Run.tasks=['b', 'c']"))
+    edit(own / "videos.csv", "t2_ego0,c,ego,train", "t2_ego0,c,ego,test")
+    edit(own / "videos.csv", "t2_ego2,c,ego,test", "t2_ego2,c,ego,train")
+    found = continue_run(tmp_path / "horizon", own, tmp_path / "swapped")
+    assert found["data"]["samples"]["test_ego"] == [12, 0, 12]
+    (own / "videos.csv").write_text((own / "videos.csv").read_text().replace(",b,", ",B,"))
+    with pytest.raises(InputError, match="task 'B' differs"):
+        continue_run(tmp_path / "horizon", own, tmp_path / "renamed")
+
+
+def test_a_task_with_fewer_test_samples_is_left_out_of_forgetting(first_week, own, tmp_path, ce4l):
+    old = start(ce4l, "recognition", "finetune", first_week, tmp_path, "--bind=Run.tasks=['b', 'c']", epochs=10)
+    rows = read_csv(own / "segments.csv")
+    rows.remove(next(row for row in rows if row[0] == "t1_ego2"))
+    write_csv(own / "segments.csv", rows)
+    found = continue_run(old, own, tmp_path / "new")
+    entry = found["scores"]["test_ego"]["top1"]
+    assert entry["matrix"][0][0] is None and entry["forward_transfer"] is entry["average_incremental"] is None
+    assert entry["forgetting"] == approx(entry["matrix"][1][1] - entry["matrix"][2][1]) and entry["forgetting"] > 0
+    assert "another number of samples of b" in str(found["data"]["notes"])
+
+
+def test_history_survives_a_week_without_the_old_test_videos(data, own, tmp_path, ce4l):
+    old = start(ce4l, "recognition", "horizon", data, tmp_path, "--bind=Run.tasks=['b']")
+    continue_run(old, without(own, "t0", "t1"), tmp_path / "second")
+    matrix = continue_run(tmp_path / "second", data, tmp_path / "third")["scores"]["test_ego"]["top1"]["matrix"]
+    assert matrix[0][0] == results(old)["scores"]["test_ego"]["top1"]["final"] and None not in matrix[2]
+
+
 def test_by_class_and_online(first_week, own, tmp_path, ce4l):
     binds = ["Run.stream=@ByClass()", "ByClass.first=4", "ByClass.step=2", "Run.online=32"]
     old = start(ce4l, "recognition", "horizon", first_week, tmp_path, *(f"--bind={bind}" for bind in binds))
@@ -168,7 +204,7 @@ def test_what_cannot_go_on_is_refused(first_week, own, tmp_path, ce4l):
     ce4l(*run_arguments("recognition", "joint", first_week, tmp_path / "joint"))
     assert "joint training" in refused(own, run=tmp_path / "joint")
     edit(own / "segments.csv", "step_3", "step_4")
-    assert "has others" in refused(own)
+    assert "has other segments or labels" in refused(own)
     edit(first_week / "videos.csv", "t1_ego0,b", "t1_ego0,d")
     (first_week / "segments.csv").write_text((first_week / "segments.csv").read_text().replace("step_3", "Step_3"))
     assert "only in case" in refused(first_week)

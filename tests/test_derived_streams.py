@@ -103,6 +103,16 @@ def test_streams_of_new_instances_and_of_validation(data):
     assert found["scores"]["valid"]["top1"]["final"] == approx(matrix[1, :2].mean())
 
 
+def test_scoring_only_the_current_task_gives_no_final_score(data):
+    benchmark = recognition(data)
+    strategy = make(Naive, benchmark)
+    for trained, scored in zip(benchmark.train_stream, benchmark.test_ego_stream, strict=True):
+        strategy.train(trained)
+        strategy.eval(scored)
+    entry = strategy.evaluator.results()["scores"]["test_ego"]["top1"]
+    assert entry["final"] is entry["forgetting"] is entry["average_incremental"] is None
+
+
 def in_pieces(strategy, benchmark, size):
     for task in benchmark.train_stream:
         strategy.train(split_online_stream([task], size))

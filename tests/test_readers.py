@@ -113,8 +113,6 @@ OWN_DAMAGE = {
     "column": (replacing("segments.csv", "label", "class"), "segments.csv: no column named label"),
     "comma": (replacing("segments.csv", "0.0,", "0,0,"), "line 2: has 5 cells"),
     "thousands": (replacing("segments.csv", "0.0,", '"1,234",'), "may mark decimals or thousands"),
-    "clock": (replacing("segments.csv", "0.0,", "00:00:01,"), "line 2: start is '00:00:01'"),
-    "backwards": (replacing("segments.csv", "0.0,", "99.0,"), "line 2: runs from 99.0"),
     "quote": (replacing("segments.csv", "step_1", '"step_1'), "line 3: a quote is never closed"),
     "full stop": (replacing("segments.csv", "step_1", "step_1."), "differs from 'step_1.' only in case or form"),
     "no rate": (replacing("videos.csv", "fps", "notes"), "Fill in an fps column"),

@@ -156,6 +156,7 @@ def test_early_stopping_from_gin_watches_val_only(data, tmp_path, ce4l, monkeypa
     assert "only val" in ce4l(*stock_run(data, tmp_path, "stop", [*binds, watch + "'test_ego'"]), code=2)
     interrupt_at(7, monkeypatch)  # One epoch of two steps for each task.
     ce4l(*stock_run(data, tmp_path, "stop", [*binds, watch + "'val'", "Run.holdout=0.5"], epochs=9))
+    assert None not in results(tmp_path / "stop")["scores"]["val"]["top1"]["matrix"][-1]
 
 
 @pytest.mark.parametrize(
@@ -166,6 +167,7 @@ def test_early_stopping_from_gin_watches_val_only(data, tmp_path, ce4l, monkeypa
         (["Run.strategy=@LFL", "LFL.lambda_e=1.0"], "get_features"),
         (["Run.strategy=@GenerativeReplay"], r"samples of shape [5, 12]"),
         (["Run.strategy=@DER", "DER.mem_size=4"], "never replays"),
+        (["Run.plugins=[@LRSchedulerPlugin]", "LRSchedulerPlugin.scheduler=@ReduceLROnPlateau"], "requires a metric"),
         (["Run.strategy=@CoPE"], "a model of your own"),
     ],
 )

@@ -27,7 +27,7 @@ class ContinualAnticipation(ClipBenchmark):
     x is [B, 5, C]. y is multi-hot, and like the output it is [B, classes].
 
     :param data: the data folder. None is the simulated demo.
-    :param target: which kind of word to name.
+    :param target: which kind of word to name. An action is a verb with its noun; EgoExoLearn has none.
     :param lr: the learning rate that the schedule starts from.
     :param head: makes a module from [B, 5, width] to [B, classes]. The default is `RelationNetwork`.
     :param hidden: the default head's channels for each frame.
@@ -52,14 +52,14 @@ class ContinualAnticipation(ClipBenchmark):
         self,
         data: Folder = None,
         *,
-        target: Literal["verb", "noun"] = "verb",
+        target: Literal["verb", "noun", "action"] = "verb",
         lr: float = 0.003,
         head: Head | None = None,
         hidden: int = 512,
         relation: int = 256,
         **options: Unpack[StreamOptions],
     ) -> None:
-        require_choice("target", target, ("verb", "noun"))
+        require_choice("target", target, ("verb", "noun", "action"))
         self.name = f"anticipation_{target}"
         self._target = target
         sizes = {"hidden": hidden, "relation": relation}

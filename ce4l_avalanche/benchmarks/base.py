@@ -20,6 +20,7 @@ from ..data.fingerprint import digest
 from ..data.layout import Layout
 from ..data.layouts import open_layout
 from ..data.records import Records
+from ..data.review import review
 from ..data.simulate.folder import demo_folder
 from ..engine.criterion import Criterion
 from ..engine.loading import Samples
@@ -90,10 +91,10 @@ class Benchmark(CLScenario):
     :param seed: sets the model's first weights, the draws of `shots`, `blur`, `online` and `outcomes`, and, unless
         there is an `order_seed`, the task order.
     :param tasks: the tasks in training order. The others form the `excluded_*` streams.
-    :param split: which of several MS-TCN splits.
+    :param split: which of the data set's splits, where it has several.
     :param layout: the `Layout` class that reads `data`, if more than one recognises it.
     :param recipe: what to change of the scenario's optimiser, schedule, clipping and restart.
-    :param stream: how samples become tasks. The default is `ByColumn("task")`.
+    :param stream: how samples become tasks. The default is `ByColumn("task")`, or `ByClass()` for data with no tasks.
     :param order_seed: sets the task order alone.
     :param later_views: the first task trains on all of `views`, and later ones only on these.
     :param shots: the training samples of each class in each task.
@@ -115,6 +116,8 @@ class Benchmark(CLScenario):
     lr: float = 1e-3
     default_recipe: Recipe = Recipe()
     """What it leaves at "auto" is Adam, with no schedule, clipping or restart."""
+    conventions: Mapping[str, Any] = {}
+    """Where the field scores in more than one way: the way in use. Results record it."""
     drop_last: ClassVar[bool] = False
     """Whether training leaves out a short last batch."""
     variants: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
@@ -153,8 +156,10 @@ class Benchmark(CLScenario):
             return
         if self.why_not_by_class and isinstance(stream, ByClass):
             raise InputError(f"ByClass has no meaning for {self.name}: {self.why_not_by_class}. Use another stream.")
+        self.layout = open_layout(demo_folder() if data is None else data, features, split, layout)
+        usual_stream = ByClass() if self.layout.by_class else ByColumn()
         self.design = Design(
-            stream=ByColumn() if stream is None else stream,
+            stream=usual_stream if stream is None else stream,
             views=views,
             later_views=later_views,
             tasks=tasks,
@@ -168,7 +173,6 @@ class Benchmark(CLScenario):
         self.seed = seed
         self.pooled = self.design.stream.pooled
         self.earlier = earlier
-        self.layout = open_layout(demo_folder() if data is None else data, features, split, layout)
         records = self._read_records()
         self._plan(records)
 
@@ -180,10 +184,16 @@ class Benchmark(CLScenario):
         self._make_streams()
 
     def _read_records(self) -> Records[Any]:
-        self.layout.finished_tasks = set(self.earlier.tasks if self.earlier else ())
+        if self.earlier:
+            self.layout.finished_tasks = set(self.earlier.tasks)
+            lists = (names for by_split in self.earlier.videos.values() for names in by_split.values())
+            self.layout.finished_videos = {name for names in lists for name in names}
+        self.layout.use_views(self.design.named_views)
         records = self.read(self.layout)
         self._feature_notes = self.layout.review_features()
         raise_problems(self.layout.problems)
+        records.notes = records.notes + review(records, self.layout)
+        self.design.holdout = self.design.holdout or self.layout.holdout
         if self.earlier:
             records = self.earlier.renumber(records)
             records.notes = records.notes + self.earlier.notes(records.classes)
@@ -312,6 +322,9 @@ class Benchmark(CLScenario):
     def files_of(self, item: Any) -> list[Path]:
         """The files that `load` reads for an `item`. A continued run skips old samples whose files are gone."""
         return [span.file.path for span in item.spans()]
+
+    def score_as_released(self) -> None:
+        """For a checkpoint that records no `conventions`: go back to those of the first release, unless told others."""
 
     def sample_class(self, row: int) -> int:
         """One class for the sample at `row`, for the stock plugins that balance by class."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from ..data.layout import Layout
 from ..data.records import UNLABELLED, Records, Timeline
 from ..engine.loading import Samples
 from ..engine.recipe import Recipe
-from ..errors import InputError, require_range, suggest
+from ..errors import InputError, require_choice, require_range, suggest
 from ..evaluation import figures
 from ..evaluation.scoring import Metric, Outcome, to_numpy
 from ..evaluation.segmentation import runs, segmentation_scores
@@ -50,7 +50,7 @@ class TimelineSamples(Samples):
         labels = self.labels[row]
         strided = labels[:: self.stride]
         y = torch.from_numpy((strided if self.training[row] else labels).astype(np.int64))
-        return self.values[self.starts[row] : self.starts[row] + len(strided)], y
+        return self.values[self.starts[row] : self.starts[row] + len(strided)].float(), y
 
     def join(self, xs: Sequence[Tensor], ys: Sequence[Tensor]) -> tuple[Tensor | Padded, Tensor]:
         x = pad_sequence(list(xs), batch_first=True)
@@ -68,8 +68,8 @@ def _to_last_label(labels: np.ndarray) -> np.ndarray:
     return labels[: np.flatnonzero(labels != UNLABELLED).max(initial=0) + 1]
 
 
-def _metrics(background: int | None) -> list[Metric]:
-    scores = partial(segmentation_scores, background=background, unlabelled=UNLABELLED)
+def _metrics(background: int | None, last_frame: bool) -> list[Metric]:
+    scores = partial(segmentation_scores, background=background, unlabelled=UNLABELLED, last_frame=last_frame)
     return [Metric(name, scores, better="higher") for name in ("acc", "edit", "f1@10", "f1@25", "f1@50", "f1@avg")]
 
 
@@ -79,7 +79,9 @@ class ContinualSegmentation(Benchmark):
     :param data: the data folder. None is the simulated demo.
     :param stride: the model sees every stride-th row. The default is the paper's 5; for your own data it is
         whatever comes closest to the paper's 5 rows a second.
-    :param background: a class, by name or index, to leave out of Edit and F1. By default every class counts.
+    :param background: a class, by name or index, to leave out of Edit and F1. The default is the evaluator's.
+    :param evaluator: "mstcn" leaves out the class named background, and counts a video's last frame in its last
+        segment. "egoexolearn" does neither. "auto" is the second on EgoExoLearn, and otherwise the first.
     :param lr: the learning rate.
     :param smoothing: the weight of the loss on changes between neighbouring steps.
     :param head: makes a module from [B, T, width] to [B, T, classes] or [B, stages, T, classes]. Every stage is
@@ -91,7 +93,7 @@ class ContinualSegmentation(Benchmark):
     """
 
     name = "segmentation"
-    metrics = _metrics(background=None)
+    metrics = _metrics(background=None, last_frame=False)
     model_class = Segmenter
     epochs = 150
     batch_size = 1
@@ -105,6 +107,7 @@ class ContinualSegmentation(Benchmark):
         *,
         stride: int | None = None,
         background: int | str | None = None,
+        evaluator: Literal["auto", "mstcn", "egoexolearn"] = "auto",
         lr: float = 5e-4,
         smoothing: float = 0.15,
         head: Head | None = None,
@@ -113,11 +116,13 @@ class ContinualSegmentation(Benchmark):
         channels: int = 64,
         **options: Unpack[StreamOptions],
     ) -> None:
+        require_choice("evaluator", evaluator, ("auto", "mstcn", "egoexolearn"))
         require_range(1, stride=stride)
         require_range(0, lr=lr, smoothing=smoothing)
         self.lr = lr
         self._stride = stride
         self._background = background
+        self._evaluator = evaluator
         self._smoothing = smoothing
         sizes = {"stages": stages, "layers": layers, "channels": channels}
         self._head = HeadChoice(head, MSTCN, sizes, ContinualSegmentation)
@@ -132,8 +137,24 @@ class ContinualSegmentation(Benchmark):
             raise InputError(f"background is {background!r}. Name a class.{suggest(str(background), self.classes)}")
         return background
 
+    def _follow(self, usual: str) -> None:
+        """Take the evaluator that was asked for, or else the `usual` one."""
+        evaluator = usual if self._evaluator == "auto" else self._evaluator
+        background = self._background_index()
+        if background is None and evaluator == "mstcn":
+            background = next((i for i, name in enumerate(self.classes) if name.casefold() == "background"), None)
+        self.metrics = _metrics(background, last_frame=evaluator == "mstcn")
+        self.conventions = {
+            "evaluator": evaluator,
+            "background": None if background is None else self.classes[background],
+        }
+        self.official = self.official and evaluator == self.layout.evaluator
+
+    def score_as_released(self) -> None:
+        self._follow("egoexolearn")
+
     def load(self, items: Sequence[Timeline]) -> TimelineSamples:
-        self.metrics = _metrics(self._background_index())
+        self._follow(self.layout.evaluator)
         rate = min(timeline.video.rate or PAPER_RATE for timeline in items)
         stride = self._stride or self.layout.stride or max(1, round(rate / PAPER_RATE))
         samples = TimelineSamples(items, self.earlier.info["stride"] if self.earlier else stride)

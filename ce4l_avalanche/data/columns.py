@@ -25,7 +25,7 @@ class Columns:
     def of_span(self, span: Span) -> dict[str, str]:
         """A file that is no listed video's, such as a clip for skill assessment, stands for itself."""
         video = self._by_file.get(span.file)
-        return _of_video(video) if video else {"video": span.file.path.stem}
+        return _of_video(video) if video else {"video": span.file.name}
 
     def of_each_video(self, item: Item) -> list[dict[str, str]]:
         """One entry, or two for a pair. A question belongs to its query."""
@@ -33,6 +33,9 @@ class Columns:
         if isinstance(video := getattr(sample, "video", None), Video):
             return [_of_video(video)]
         return [self.of_span(span) for span in sample.spans()]
+
+    def videos(self, item: Item) -> list[str]:
+        return [columns["video"] for columns in self.of_each_video(item)]
 
     def __call__(self, item: Item) -> dict[str, str]:
         """The columns on which the sample's videos agree, with its own task, view and split."""

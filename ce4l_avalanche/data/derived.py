@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -30,13 +30,15 @@ def context_span(video: Video, end: float, where: str) -> Span | None:
 def clip_span(video: Video, start: float, stop: float, where: str) -> Span:
     """The rows that a clip touches, given its bounds in rows."""
     first = int(np.floor(start + 1e-6))
-    last = max(int(np.ceil(stop - 1e-6)), first + 1)
+    last = max(int(np.ceil(stop - 1e-6)), first + 1) if stop > start else first
     return Span(video.features, first, last, slack=length_slack(last), where=where)
 
 
-def windows(candidates: Sequence[Candidate], classes: list[str], notes: Sequence[str] = ()) -> Records[Window]:
+def windows(
+    candidates: Sequence[Candidate], classes: list[str], notes: Sequence[str] = (), tasks: list[str] | None = None
+) -> Records[Window]:
     kept = [Window(*item.place, span, tuple(labels)) for item, span, labels in candidates if span is not None]
-    records = Records(kept, classes, notes=list(notes))
+    records = Records(kept, classes, tasks, list(notes))
     records.note(len(candidates) - len(kept), "windows begin before their video and were dropped")
     return records
 
@@ -44,6 +46,11 @@ def windows(candidates: Sequence[Candidate], classes: list[str], notes: Sequence
 def by_video(segments: Records[Segment]) -> dict[Video, list[Segment]]:
     """The videos by name, each with its segments in the order of time."""
     grouped = defaultdict(list)
+    if mixed := next((segment for segment in segments.items if segment.split != segment.video.split), None):
+        raise UnavailableError(
+            f"{mixed.span.where}: the segments of {mixed.video.name!r} are in several splits, and this scenario "
+            "takes whole videos. Give each video one split."
+        )
     for segment in sorted(segments.items, key=lambda segment: segment.span.start):
         grouped[segment.video].append(segment)
     return dict(sorted(grouped.items(), key=lambda entry: entry[0].name))
@@ -55,6 +62,11 @@ def numbered_segments(named: Sequence[tuple[str, Segment]], videos: int) -> Reco
     records = Records([replace(segment, label=classes[name]) for name, segment in named], list(classes))
     labelled = {segment.video.name for segment in records.items}
     records.note(videos - len(labelled), "videos have no segment and are left out")
+    splits = defaultdict(set)
+    for segment in records.items:
+        splits[segment.video.name].add(segment.split)
+    shared = sum("train" in found and len(found) > 1 for found in splits.values())
+    records.note(shared, "videos have both training and held-out segments")
     trained = {segment.label for segment in records.items if segment.split == "train"}
     untrained = [name for name, index in classes.items() if index not in trained]
     records.note(len(untrained), f"labels never occur in training: {', '.join(untrained[:5])}")
@@ -110,14 +122,14 @@ def fill_gaps(painted: Records[Timeline], background: int | None) -> None:
             timeline.labels[timeline.labels < 0] = background
 
 
-def anticipation_candidates(segments: Iterable[Segment]) -> list[Candidate]:
+def anticipation_windows(segments: Records[Segment]) -> Records[Window]:
     """The window that ends a second before each segment, with that segment's label."""
     candidates: list[Candidate] = []
-    for segment in segments:
+    for segment in segments.items:
         start = segment.seconds[0] if segment.seconds else 0
         span = context_span(segment.video, start - ANTICIPATION_GAP_SECONDS, segment.span.where)
         candidates.append((segment, span, [segment.label]))
-    return candidates
+    return windows(candidates, segments.classes, segments.notes, segments.tasks)
 
 
 def planning_candidates(segments: Records[Segment]) -> list[Candidate]:

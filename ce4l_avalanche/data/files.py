@@ -2,10 +2,13 @@
 
 import json
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from tqdm import tqdm
 
 from ..errors import InputError
 
@@ -78,3 +81,8 @@ def write_json(path: Path, value: Any) -> None:
 def cache_folder() -> Path:
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ce4l"
     return Path(os.environ.get("CE4L_CACHE") or default)
+
+
+def progress(steps: Any = None, **options: Any) -> tqdm:
+    """A bar that shows only for a job that takes a while. A log file gets a line now and then."""
+    return tqdm(steps, delay=2, leave=False, mininterval=0.2 if sys.stderr.isatty() else 10, maxinterval=60, **options)

@@ -31,7 +31,7 @@ def _text(value: Any) -> str:
     if value is None or type(value) in (str, int, float):
         return repr(value)
     if isinstance(value, FeatureFile):
-        return value.path.stem
+        return value.name
     if type(value) is Timeline:
         return _text(value.video) + _text(value.labels)
     if isinstance(value, np.ndarray):

@@ -6,19 +6,22 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from numbers import Real
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from ..errors import InputError, UnavailableError
 from . import derived
 from .features.audit import length_problems, require_any, span_problems, survey
-from .features.containers import FeatureFinder, features_folder, open_features
+from .features.containers import open_features
+from .features.facts import facts_of
+from .features.finder import FeatureFinder, features_folder
 from .fields import repeated_video, safe_id, split_name, view_name
 from .finding import FileFinder
 from .questions import build_questions, narrations_by_video, template_queries
-from .records import Item, Pair, Query, Records, Segment, Timeline, Video, Window
+from .records import FeatureFile, Item, Pair, Query, Records, Segment, Timeline, Video, Window
 from .tables import column_name
+from .tidying import Named, tidied
 from .video.decoding import inspect_footage, is_footage
 from .video.provenance import FeatureFolder
 
@@ -47,6 +50,10 @@ class Layout:
     """Whether the data set has several splits to choose from."""
     stride: ClassVar[int | None] = None
     """The stride of segmentation, where the data set has a usual one. Otherwise it follows from the rate."""
+    evaluator: ClassVar[Literal["mstcn", "egoexolearn"]] = "mstcn"
+    """Whose conventions Edit and F1 follow by default."""
+    by_class: ClassVar[bool] = False
+    """Whether the data has no tasks of its own, so that the default stream is `ByClass`."""
     videos_have_splits: ClassVar[bool] = True
     """False where each scenario splits the videos in a way of its own."""
     associates_footage: ClassVar[bool] = False
@@ -63,11 +70,16 @@ class Layout:
         self.features_folder = features_folder(root, features)
         """Where `make_video` looks for features, and where `ce4l extract` writes them."""
         self.split = split
+        self.download = root
+        """The folder that the user gave. `root` may be one below it."""
+        self.holdout: float | None = None
+        """Set where the data has no held-out labels: the share to hold out by default."""
         self.problems: list[str] = []
         """Faults in single rows or files. They are gathered, so that one pass finds them all, and stop a run."""
         self.ambiguous_footage: dict[str, str] = {}
         """For each video that two files fit, a message. It stops only what needs the footage."""
         self.finished_tasks: set[str] = set()
+        self.finished_videos: set[str] = set()
         """Those of an earlier run. Their files may be gone."""
 
     # What a subclass writes
@@ -145,7 +157,7 @@ class Layout:
         if fps is not None and not (_is_number(fps) and fps > 0):
             raise InputError(f"{where}: fps is {fps!r}. It must be a positive number.")
         rate = fps = None if fps is None else float(fps)
-        footage = self.root / "videos" / f"{name}.mp4"
+        footage = self.footage_folder / f"{name}.mp4"
         try:
             footage = self._footage.find(name) or footage
         except InputError as error:
@@ -163,21 +175,42 @@ class Layout:
 
         :param rows: (video, start, end, class name), with the times in seconds.
         """
-        found: dict[tuple[str, float, float, str], Segment] = {}
+        named = []
         for video, start, end, label in rows:
             where = f"{self.root}, video {video.name!r}, segment {label!r} from {start!r} to {end!r}"
             with self.collecting():
-                if not (_is_number(start) and _is_number(end) and 0 <= start < end):
-                    raise InputError(f"{where}: it must start at 0 seconds or later, and before it ends.")
-                if video.rate is None and video.features.path.exists():
-                    raise InputError(f"{self.root}, video {video.name!r}: times in seconds need an fps. Give one.")
-                key = (video.name, float(start), float(end), str(label))
-                if key in found:
-                    raise InputError(f"{where}: repeats an earlier segment. Delete one.")
-                rate = video.rate or 1.0
-                span = derived.clip_span(video, start * rate, end * rate, where)
-                found[key] = Segment(*video.place, video, span, key[1:3], 0, str(label).replace("_", " "))
-        return derived.numbered_segments([(key[-1], found[key]) for key in sorted(found)], self._count_videos())
+                named.append((str(label), self.make_segment(video, start, end, str(label).replace("_", " "), where)))
+        return self.number_segments(named)
+
+    def make_segment(self, video: Video, start: float, end: float, text: str, where: str) -> Segment:
+        """One segment, for `number_segments`.
+
+        :param video: the video that it is part of.
+        :param start: in seconds.
+        :param end: likewise.
+        :param text: its narration.
+        :param where: the file and line that messages name.
+        """
+        if not (_is_number(start) and _is_number(end) and start >= 0):
+            raise InputError(f"{where}: it must start at 0 seconds or later, and before it ends.")
+        if video.rate is None and video.features.path.exists():
+            raise InputError(f"{self.root}, video {video.name!r}: times in seconds need an fps. Give one.")
+        rate = video.rate or 1.0
+        span = derived.clip_span(video, start * rate, end * rate, where)
+        return Segment(*video.place, video, span, (float(start), float(end)), 0, text)
+
+    def number_segments(self, named: Sequence[Named], coarser: Mapping[str, str] | None = None) -> Records[Segment]:
+        """Drop the empty and repeated segments, cut those that end late, and number the classes by their names.
+
+        :param named: (class name, segment).
+        :param coarser: for each of those names, the class to use in its place.
+        """
+        kept, notes = tidied(named, facts_of((segment.span.file for _, segment in named), self.root))
+        if coarser:
+            kept = [(coarser[name], segment) for name, segment in kept]
+        records = derived.numbered_segments(kept, self._count_videos())
+        records.notes[:0] = notes
+        return records
 
     def make_timelines(self, rows: Iterable[tuple[Video, Sequence[str]]]) -> Records[Timeline]:
         """The result of `timelines`. Classes are numbered in the order of their names.
@@ -194,10 +227,19 @@ class Layout:
         records.note(self._count_videos() - len(named), "videos have no labels and are left out")
         return records
 
+    @property
+    def footage_folder(self) -> Path:
+        """Where `make_video` looks for video files."""
+        return self.root / "videos"
+
     @cached_property
     def extracted(self) -> FeatureFolder:
         """What `ce4l extract` has recorded about the features, if they are from it."""
         return FeatureFolder(self.features_folder)
+
+    def find_features(self, name: str) -> FeatureFile:
+        """Where the features are that go by this `name`, for a layout whose files are not named by the video's id."""
+        return self._features.find(name)
 
     @cached_property
     def _features(self) -> FeatureFinder:
@@ -205,7 +247,7 @@ class Layout:
 
     @cached_property
     def _footage(self) -> FileFinder:
-        return FileFinder(self.root / "videos", is_footage)
+        return FileFinder(self.footage_folder, is_footage)
 
     def _count_videos(self) -> int:
         """On the way, a video that is listed twice goes to `problems`: it may be in both train and test."""
@@ -225,9 +267,8 @@ class Layout:
     def anticipation(self, target: str) -> Records[Window]:
         """Two-second windows, each with the classes of what starts a second later. `target` is "verb" or "noun"."""
         segments = self.segments()
-        records = derived.windows(derived.anticipation_candidates(segments.items), segments.classes, segments.notes)
-        records.notes.append(f"this data has one kind of label, which stands in for the {target}")
-        return records
+        segments.notes.append(f"this data has one kind of label, which stands in for the {target}")
+        return derived.anticipation_windows(segments)
 
     def planning(self) -> Records[Window]:
         """Two-second windows, each with the classes of the next eight steps."""
@@ -236,7 +277,7 @@ class Layout:
         steps = derived.PLAN_STEPS
         if not candidates:
             raise UnavailableError(f"{self.root}: planning needs videos with more than {steps} segments.")
-        records = derived.windows(candidates, segments.classes, segments.notes)
+        records = derived.windows(candidates, segments.classes, segments.notes, segments.tasks)
         records.note(len(segments.items) - len(candidates), f"segments have fewer than {steps} steps after them")
         return records
 
@@ -248,13 +289,17 @@ class Layout:
         """Training segments, and for the other splits, questions that ask for a segment's match in another view."""
         segments = self.segments()
         training: list[Item] = [segment for segment in segments.items if segment.split == "train"]
-        records = Records(training, segments.classes, notes=segments.notes)
+        records = Records(training, segments.classes, segments.tasks, segments.notes)
         asked = [segment for segment in segments.items if segment.split != "train" and not self._is_gone(segment.video)]
         build_questions(records, asked, self.root)
         return records
 
     def _is_gone(self, video: Video) -> bool:
-        return video.task in self.finished_tasks and not video.features.path.exists()
+        return self.is_finished(video) and not (video.features.path.exists() or video.footage.exists())
+
+    def is_finished(self, video: Video) -> bool:
+        """Whether the `video` belongs to a run that is being continued, so that its files may be gone."""
+        return video.task in self.finished_tasks or video.name in self.finished_videos
 
     def queries(self, form: str) -> Records[Query]:
         """Questions in words, made by template. `form` is that of the answers: "text", "span" or "steps"."""
@@ -266,6 +311,13 @@ class Layout:
         return Records(items, segments.classes, segments.tasks, [*segments.notes, "the questions are made by template"])
 
     # What the commands ask
+
+    def use_views(self, names: Sequence[str]) -> None:
+        """Told the `names` of the views that a run asks for, before anything is read, for data with finer ones."""
+
+    def counts(self) -> dict[str, dict[str, int]]:
+        """For `ce4l check`: what each split holds as the files state it, such as {"train": {"segments": 4820}}."""
+        return {}
 
     def is_simulated(self, items: Iterable[Item] = ()) -> bool:
         """Whether the folder, or any file that `items` need, is from `ce4l simulate`."""
@@ -302,10 +354,11 @@ class Layout:
         self.problems += problems
         return notes
 
-    def inspect_labels(self) -> None:
-        """For `ce4l check`: add to `problems` what shows in the labels even before there are features."""
+    def inspect_labels(self) -> Records[Any] | None:
+        """For `ce4l check`: the records that need no features, if they can be read. Faults go to `problems`."""
         with suppress(UnavailableError), self.collecting():
-            self.segments()
+            return self.segments()
+        return None
 
     def require_features(self) -> None:
         """For `ce4l check`: say so if the features have not been made yet."""

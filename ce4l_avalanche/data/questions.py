@@ -20,19 +20,24 @@ TEXT_TEMPLATES = (("What is done?", 0, 1), ("What is done first?", 0, 2), ("What
 def build_questions(records: Records[Item], segments: Sequence[Segment], root: Path) -> None:
     """Ask for each segment's match among clips of its split from other views: one of its label, the rest not.
 
+    Where the views are synchronised, the match is the very same moment.
+
     The seed is fixed, so that every run on the same data answers the same questions.
     """
     rng = random.Random(0)
     pools: dict[tuple[str, str], list[Segment]] = {}
-    matches: dict[tuple[str, str, int], list[Segment]] = defaultdict(list)
+    matches: dict[tuple[object, ...], list[Segment]] = defaultdict(list)
     for split, view in sorted({(segment.split, segment.view) for segment in segments}):
         pools[split, view] = [s for s in segments if s.split == split and s.view != view]
         for other in pools[split, view]:
             matches[split, view, other.label].append(other)
+            matches[split, view, other.video.take, other.span.start].append(other)
     asked = []
     for segment in segments:
         same = matches[segment.split, segment.view, segment.label]
         others = len(pools[segment.split, segment.view]) - len(same)
+        if segment.video.take:
+            same = matches[segment.split, segment.view, segment.video.take, segment.span.start]
         if same and others:
             asked.append((segment, same, others))
     if not asked:

@@ -16,16 +16,31 @@ UNLABELLED = -100
 
 @dataclass(frozen=True)
 class FeatureFile:
-    """The file with one video's features.
+    """Where one video's features are.
 
-    :param path: a .npy, .pt or .npz file.
+    :param path: a .npy, .pt, .npz, .h5 or .safetensors file, or the folder of an LMDB.
     :param channels_first: whether it holds [C, T] and not [T, C].
     :param expected_rows: roughly T, where the data set states the video's length.
+    :param key: the video's name in a file of several. In an LMDB, what comes before the number in its frames' keys.
+    :param frames: in an LMDB, the first frame and the one after the last, if the video is only a part of what is there.
     """
 
     path: Path
     channels_first: bool = False
     expected_rows: int | None = field(default=None, compare=False)
+    key: str = ""
+    frames: tuple[int, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.path}, {self.key!r}" if self.key else str(self.path)
+
+    def __lt__(self, other: "FeatureFile") -> bool:
+        return (self.path, self.key, self.frames) < (other.path, other.key, other.frames)
+
+    @property
+    def name(self) -> str:
+        """It does not change when the folder moves."""
+        return (self.key or self.path.stem) + "".join(f":{frame}" for frame in self.frames)
 
 
 @dataclass(frozen=True)
@@ -87,6 +102,7 @@ class Video(Item):
     :param fps: the frame rate that frame numbers refer to.
     :param footage: its video file or folder of images. The default does not exist.
     :param columns: whatever else is known of it, such as the person. `ByColumn` makes tasks of any of these.
+    :param take: videos of one take are synchronised views, so row t shows the same moment in each.
     """
 
     name: str
@@ -95,6 +111,7 @@ class Video(Item):
     fps: float | None = None
     footage: Path = field(default=Path("<no video file>"), repr=False)
     columns: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
+    take: str | None = field(default=None, compare=False, repr=False)
 
     def spans(self) -> tuple[Span, ...]:
         return (Span(self.features),)

@@ -8,6 +8,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from pathlib import Path
 
 import pandas as pd
@@ -18,6 +19,7 @@ from .files import read_text
 MAX_ROWS = 1_000_000
 HEADER_SEARCH_LINES = 20
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,2})?", re.ASCII)
+_CLOCK = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]\d(?:[.,]\d+)?)", re.ASCII)
 _GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -73,6 +75,16 @@ class Row:
                 )
         return float(value.replace(",", "."))
 
+    def seconds(self, column: str) -> float:
+        """A plain number, HH:MM:SS.ss or MM:SS."""
+        value = self.text(column)
+        if ":" not in value:
+            return self.number(column)
+        if not (match := _CLOCK.fullmatch(value)):
+            raise InputError(f"{self.where}: {column} is {value!r}. Write seconds, MM:SS or HH:MM:SS.ss.")
+        hours, minutes, seconds = match.groups("0")
+        return float(3600 * int(hours) + 60 * int(minutes) + Decimal(seconds.replace(",", ".")))
+
     def integer(self, column: str) -> int:
         value = self.number(column)
         if _GROUPED.fullmatch(self.cells[column]) or not value.is_integer():
@@ -108,6 +120,19 @@ def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[int, s
     raise InputError(f"{path}: no column named {missing}. Give it a header row with {','.join(required)}.")
 
 
+def _swallows_rows(lines: Sequence[str], delimiter: str, columns: int) -> bool:
+    """Whether the `lines` of one record look like rows: about as many cells, and numbers in the same places."""
+    first, *others = (line.split(delimiter) for line in lines)
+    numbers = [
+        place for place, cell in enumerate(first[: columns - 1]) if _NUMBER.fullmatch(cell.strip().replace(":", ""))
+    ]
+    return any(
+        len(cells) >= max(2, columns - 1)
+        and all(_NUMBER.fullmatch(cells[place].strip().replace(":", "")) for place in numbers)
+        for cells in others
+    )
+
+
 def read_table(path: Path, required: Sequence[str]) -> list[Row]:
     """The rows below the first line that names every required column. All cells stay text."""
     text = read_text(path)
@@ -116,19 +141,26 @@ def read_table(path: Path, required: Sequence[str]) -> list[Row]:
     skipped, delimiter, header = _find_header(path, text, required)
     if repeated := sorted({name for name in header if name and header.count(name) > 1}):
         raise InputError(f"{path}, line {skipped + 1}: column {repeated[0]} appears twice. Rename or delete one.")
-    lines = itertools.islice(io.StringIO(text), skipped + 1, None)
+    lines = io.StringIO(text).readlines()[skipped + 1 :]
     # A quote left open swallows the rest of the file; it shows as this closing line going missing.
     end_mark = "\ue000"
     reader = csv.reader(itertools.chain(lines, ["\n", end_mark]), delimiter=delimiter, skipinitialspace=True)
     conventions, rows, line = _Conventions(delimiter), [], skipped + 2
     try:
         for raw in reader:
-            where, line = f"{path}, line {line}", skipped + 2 + reader.line_num
+            where = f"{path}, line {line}"
+            record = lines[line - skipped - 2 : reader.line_num]
+            line = skipped + 2 + reader.line_num
             cells = [cell.strip() for cell in raw]
             if cells == [end_mark] or not any(cells) or [column_name(cell) for cell in cells] == header:
                 continue
             if cells[-1].endswith(end_mark):
                 raise InputError(f"{where}: a quote is never closed. Close it, or remove it.")
+            if len(record) > 1 and _swallows_rows(record, delimiter, len(header)):
+                raise InputError(
+                    f"{where}: a quote opens here and closes only on line {line - 1}, so the rows between would be "
+                    "lost. Remove the quote, or close it on its own line."
+                )
             if any(cells[len(header) :]):
                 raise InputError(
                     f"{where}: has {len(cells)} cells, and the header {len(header)}. "

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..engine.loading import samples_behind
 from ..engine.tasks import whole_task
-from .scoring import Scored
+from .scoring import SHARED, Scored
 
 KINDS = ("task", "view", "class")
 """What may tell the experiences of a stream apart, in the order in which they are tried."""
@@ -66,7 +66,13 @@ class Columns:
     @classmethod
     def of_own(cls, benchmark: Scored, name: str) -> "Columns":
         by_task = benchmark.rows[name]
-        return cls(list(by_task), "task", [[task] for task in by_task], benchmark.pooled, list(by_task.values()))
+        return cls(
+            list(by_task),
+            "place" if SHARED in by_task else "task",
+            [[task] for task in by_task],
+            benchmark.pooled,
+            list(by_task.values()),
+        )
 
     @classmethod
     def of(cls, benchmark: Scored, stream: Any) -> "Columns":
@@ -84,6 +90,9 @@ class Columns:
         names = [values[0] if named else f"experience {number}" for number, values in enumerate(by_kind[kind])]
         ours = all(samples_behind([dataset]) is benchmark.samples for dataset in datasets if len(dataset))
         return cls(names, kind, by_kind[kind], _are_apart(by_kind["class"]), rows if ours else None)
+
+    def has_samples(self, number: int) -> bool:
+        return self.rows is None or bool(self.rows[number])
 
     def learned(self, stages: Sequence[Contents]) -> list[int | None]:
         """For each experience, the first stage of training that had any of its tasks, views or classes.

@@ -109,10 +109,31 @@ class Record:
 
     def so_far(self, stream: str, stage: int, metric: str, seen: list[int] | None = None) -> float | None:
         """The score after a stage, over the tasks or classes seen by then."""
-        if self.columns(stream).pooled:
+        columns = self.columns(stream)
+        if columns.pooled:
             return (self.scores[stream].get(str(stage), {}).get("seen") or {}).get(metric)
         row = self.row(stream, stage, metric)
-        return mean(row[task] for task in (self.seen(stream, stage) if seen is None else seen))
+        seen = self.seen(stream, stage) if seen is None else seen
+        if any(row[task] is None and columns.has_samples(task) for task in seen):
+            return None
+        return mean(row[task] for task in seen)
+
+    def _continual(
+        self, stream: str, matrix: list[Row], before: Row, learned: list[int | None], metric: Metric
+    ) -> dict[str, float | None]:
+        """A summary of the tasks that happen to have been scored would pass for one of them all."""
+        summary = staged_summary(matrix, before, learned, metric.lower_is_better)
+        first = {task: stage for task, stage in enumerate(learned) if stage is not None}
+        scored = [task for task in first if self.columns(stream).has_samples(task)]
+        if any(matrix[-1][task] is None for task in scored):
+            return dict.fromkeys(summary)
+        if any(before[task] is None for task in scored):
+            summary["forward_transfer"] = None
+        unknown_best = {task for task, stage in first.items() if matrix[stage][task] is None}
+        others = [None if task in unknown_best else stage for task, stage in enumerate(learned)]
+        if unknown_best:
+            summary["forgetting"] = staged_summary(matrix, before, others, metric.lower_is_better)["forgetting"]
+        return summary
 
     def _entry(self, stream: str, metric: Metric, learned: list[int | None]) -> dict[str, Any]:
         stages = range(1, len(self.stages) + 1)
@@ -123,13 +144,15 @@ class Record:
         if matrix and stream.startswith(EXCLUDED):
             entry["final"] = mean(matrix[-1])
         elif matrix:
-            entry |= staged_summary(matrix, before, learned, metric.lower_is_better)
+            entry |= self._continual(stream, matrix, before, learned, metric)
         entry["pooled"] = (self.scores[stream].get(str(len(matrix)), {}).get("pooled") or {}).get(metric.name)
 
         steps = [self.so_far(stream, stage, metric.name, in_order_learned(learned, stage - 1)) for stage in stages]
-        every_stage_scored = all(str(stage) in self.scores[stream] for stage in stages)
+        columns = self.columns(stream)
+        due = [any(map(columns.has_samples, in_order_learned(learned, stage - 1))) for stage in stages]
+        complete = all(step is not None for step, is_due in zip(steps, due, strict=True) if is_due)
         entry["incremental"] = steps
-        entry["average_incremental"] = mean(steps) if every_stage_scored else None
+        entry["average_incremental"] = mean(steps) if complete else None
         if self.samples_online:
             points = self.anytime.get(stream, {}).items()
             curve = [(int(samples), scores.get(metric.name)) for samples, scores in points]

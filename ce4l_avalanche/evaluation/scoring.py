@@ -18,6 +18,8 @@ Outcome = tuple[Any, Any]
 Scores = dict[str, float]
 EXCLUDED = "excluded_"
 """Begins the name of a stream of tasks that are never trained on."""
+SHARED = "held out"
+"""The one column of a stream whose samples belong to no task. It counts from the first task on."""
 
 
 @dataclass(frozen=True)

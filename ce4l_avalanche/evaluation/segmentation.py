@@ -17,9 +17,10 @@ def runs(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return labels[starts], starts, np.append(starts[1:], len(labels))
 
 
-def _segments(labels: np.ndarray, background: object, unlabelled: object) -> tuple[np.ndarray, ...]:
+def _segments(labels: np.ndarray, background: object, unlabelled: object, last_frame: bool) -> tuple[np.ndarray, ...]:
     names, starts, ends = runs(labels)
-    ends[-1] -= 1  # As in the standard evaluator, whose figures everyone publishes.
+    if not last_frame:
+        ends[-1] -= 1
     kept = (names != background) & (names != unlabelled)
     return names[kept], starts[kept], ends[kept]
 
@@ -44,6 +45,7 @@ def segmentation_scores(
     targets: Sequence[ArrayLike],
     background: int | str | None = None,
     unlabelled: int | None = None,
+    last_frame: bool = False,
 ) -> dict[str, float]:
     """`acc`, `edit`, `f1@10`, `f1@25`, `f1@50` and `f1@avg` for two lists of per-video label arrays.
 
@@ -54,6 +56,8 @@ def segmentation_scores(
     :param targets: the true labels, in the same shapes.
     :param background: a label, or None to count every class.
     :param unlabelled: a target that marks frames which count for nothing, whatever is predicted there.
+    :param last_frame: whether a video's last segment includes its last frame, as in MS-TCN's evaluator. In
+        EgoExoLearn's it does not.
     """
     if len(predictions) != len(targets) or not len(targets):
         raise InputError(f"Got {len(predictions)} predictions for {len(targets)} videos. Give one for each.")
@@ -65,8 +69,8 @@ def segmentation_scores(
         labelled = truth != unlabelled
         correct += int((guess == truth)[labelled].sum())
         frames += int(labelled.sum())
-        predicted = _segments(np.where(labelled, guess, truth), background, unlabelled)
-        true = _segments(truth, background, unlabelled)
+        predicted = _segments(np.where(labelled, guess, truth), background, unlabelled, last_frame)
+        true = _segments(truth, background, unlabelled, last_frame)
         edits.append(Levenshtein.normalized_similarity(predicted[0].tolist(), true[0].tolist()))
         overlaps.append(_best_overlaps(predicted, true))
         segments += len(predicted[0]) + len(true[0])

@@ -6,10 +6,13 @@ from collections.abc import Sequence
 import pandas as pd
 
 from ..benchmarks import Benchmark
+from ..benchmarks.streams import ByClass, ByColumn
+from ..benchmarks.streams.design import Design
 from ..benchmarks.streams.plan import plan_streams
 from ..data.features.audit import FeatureAudit
 from ..data.layout import Layout
 from ..data.records import SPLITS, Item
+from ..data.review import review
 from ..errors import InputError, UnavailableError
 
 _DAMAGED = "cannot run until the problems below are fixed"
@@ -22,20 +25,24 @@ def _counts(items: Sequence[Item], splits: bool = True) -> str:
     return "\n".join(f"    {line}" for line in counts.loc[order].to_string().splitlines())
 
 
-def _judge(scenario: Benchmark, layout: Layout, audit: FeatureAudit) -> tuple[str, list[str]]:
-    """The verdict on a scenario, and the lines below it. Its problems go to the layout's."""
+def _judge(scenario: Benchmark, layout: Layout, audit: FeatureAudit, said: Sequence[str]) -> tuple[str, list[str]]:
+    """The verdict on a scenario, and the lines below it. Its problems go to the layout's.
+
+    The notes that have been `said` are not repeated.
+    """
     details = []
     try:
         layout.require_features()
         records = scenario.read(layout)
         if records.items:
             details.append(_counts(records.items))
-        details += [f"    Note: {note}." for note in records.notes]
+        details += [f"    Note: {note}." for note in records.notes + review(records, layout) if note not in said]
         if records.items:
             layout.problems += scenario.find_problems(layout, records, audit)
         if layout.problems:
             return _DAMAGED, details
-        plan_streams(records, layout)
+        if not layout.holdout:
+            plan_streams(records, layout, Design(ByClass() if layout.by_class else ByColumn()))
     except UnavailableError as error:
         return f"cannot run. {error}", details
     except InputError as error:
@@ -47,12 +54,18 @@ def _judge(scenario: Benchmark, layout: Layout, audit: FeatureAudit) -> tuple[st
 def check(layout: Layout, scenarios: Sequence[Benchmark]) -> tuple[str, bool]:
     """The report, and whether anything is damaged."""
     lines = [f"{layout.root}: {layout.name} layout{', SIMULATED' if layout.is_simulated() else ''}"]
+    counts = layout.counts()
+    if counts:
+        table = pd.DataFrame(counts).T.fillna(0).astype(int).map("{:,}".format)
+        lines += ["As read:", *(f"    {line}" for line in table.to_string().splitlines())]
     if videos := layout.videos():
         lines += [f"{len(videos):,} videos", _counts(videos, layout.videos_have_splits)]
     lines += [f"Note: {note}." for note in layout.review_features()]
     layout.inspect_footage()
     of_every_scenario = list(layout.problems)
-    layout.inspect_labels()
+    labels = layout.inspect_labels()
+    said = labels.notes + review(labels, layout) if labels else []
+    lines += [f"Note: {note}." for note in said]
     problems = list(layout.problems)
 
     alike = defaultdict(list)
@@ -61,7 +74,7 @@ def check(layout: Layout, scenarios: Sequence[Benchmark]) -> tuple[str, bool]:
     audit = FeatureAudit(layout.how_to_get_features)
     for group in alike.values():
         layout.problems = list(of_every_scenario)
-        verdict, details = _judge(group[0], layout, audit)
+        verdict, details = _judge(group[0], layout, audit, said)
         lines += [f"\n{', '.join(scenario.name for scenario in group)}: {verdict}", *details]
         problems += layout.problems
 
@@ -69,5 +82,7 @@ def check(layout: Layout, scenarios: Sequence[Benchmark]) -> tuple[str, bool]:
     if problems:
         lines += [f"\n{len(problems):,} problems:", *problems]
     else:
-        lines.append("\nNo damaged or mismatched file, and no train/test overlap but what the notes say.")
+        overlap = [line.strip() for line in dict.fromkeys(lines) if "are copies of training" in line]
+        ending = "." if overlap else ", and no train/test overlap but what the notes say."
+        lines += [f"\nNo damaged or mismatched file{ending}", *overlap[:1]]
     return "\n".join(lines), bool(problems)

@@ -173,6 +173,7 @@ class CheckpointPlugin(SupervisedPlugin):
         benchmark = getattr(stream, "benchmark", None)
         identity = {"_fingerprint": getattr(benchmark, "fingerprint", None)}
         identity |= {name: getattr(benchmark, name, None) for name in ("tasks", "views", "seed")}
+        identity["conventions"] = dict(getattr(benchmark, "conventions", {}))
         identity |= {name: getattr(strategy, name) for name in ("train_epochs", "train_mb_size")}
         identity["samples"] = [len(experience.dataset) for experience in stream]
         identity |= _optimisation(strategy)
@@ -245,6 +246,9 @@ class CheckpointPlugin(SupervisedPlugin):
         if not self.path.exists():
             return 0
         state = read_checkpoint(self.path)
+        if "conventions" not in state["identity"] and self._identity["conventions"]:
+            stream.benchmark.score_as_released()  # type: ignore[attr-defined]
+            self._identity = self._identify(strategy, stream)
         if changes := differing(state["identity"], self._identity):
             raise InputError("\n".join([f"{self.path}: belongs to a different run.", *changes, "Use another path."]))
         self._load(strategy, state)

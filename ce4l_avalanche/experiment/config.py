@@ -18,6 +18,7 @@ from ..errors import InputError, require_range
 from ..parts import class_of, name_of
 from .catalogue import in_catalogue
 from .checkpoint import require_both_halves
+from .folder import RunFolder
 from .gin_checks import check_binding
 from .gin_files import (
     DEMO,
@@ -234,6 +235,8 @@ def load_settings(
     settings.notes += dict.fromkeys(names.notes)
     for place, key in keys.items():
         binding = statements[place]
+        if not binding.bundled:
+            settings.chosen.add(f"{name_of(key[1])}.{binding.parameter}")
         if binding.bundled or settings.uses(key):
             continue
         if binding in given:
@@ -241,6 +244,9 @@ def load_settings(
         else:  # One file may well serve several methods.
             note = f"{binding.where} has no effect, since this run does not use {binding.scoped_owner}"
             settings.notes.append(note + _way_to_use(binding.owner, key[1]))
+    for folder in (RunFolder(Path(file).parent) for file in files):
+        if folder.config in map(Path, files) and folder.description.exists():
+            settings.keep_released(folder.read_description())
     return settings
 
 

@@ -1,18 +1,20 @@
 """Going on from a finished run, with the tasks that are new to it."""
 
 import hashlib
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ..benchmarks import Benchmark
 from ..benchmarks.streams.earlier import Earlier
+from ..data.columns import Columns
 from ..data.fingerprint import digest
 from ..data.records import Records
 from ..data.video.encoders import weights_digest
 from ..engine.strategy import Strategy, added_plugins
 from ..errors import SHOWN_PROBLEMS, InputError
-from ..evaluation.scoring import EXCLUDED
+from ..evaluation.scoring import EXCLUDED, SHARED
 from ..training import Method
 from .checkpoint import RunCheckpointPlugin
 from .checkpoint_file import read_checkpoint
@@ -42,6 +44,24 @@ def training_record(benchmark: Benchmark) -> dict[str, Any]:
     return record
 
 
+def task_record(benchmark: Benchmark, origin: "Origin | None") -> dict[str, Any]:
+    """Each task's videos by split, and its number of samples in each scored stream.
+
+    An old task keeps its list, and its count where none of its samples is there now, since they may come back.
+    """
+    columns = Columns(benchmark.layout)
+    found: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for item in benchmark.items:
+        if item.task in benchmark.tasks or item.task == SHARED:
+            found[item.task][item.split].update(columns.videos(item))
+    videos = {task: {split: sorted(names) for split, names in by_split.items()} for task, by_split in found.items()}
+    counts = origin.counts if origin else {}
+    for stream in benchmark.stream_tasks:
+        present = {task: len(rows) for task, rows in benchmark.rows[stream].items() if rows}
+        counts = counts | {stream: counts.get(stream, {}) | present}
+    return {"videos": videos | dict(origin.earlier.videos if origin else {}), "counts": counts}
+
+
 class Origin:
     """The finished run that `settings` continue. It is only ever read."""
 
@@ -55,12 +75,20 @@ class Origin:
         self._state = read_checkpoint(self._folder.checkpoint)
         self.experiences_done = self._state.get("clock", {}).get("train_exp_counter", 0)
         self._require_continuable()
+        settings.keep_released(self._results)
         self._require_same_settings(settings)
+        samples = self._results["data"]["samples"]
+        listed = {
+            name: dict(zip(tasks, samples[name], strict=True)) for name, tasks in self._results["stream_tasks"].items()
+        }
+        self.counts: dict[str, dict[str, int]] = self._stored.get("counts", listed)
+        """stream -> task -> how many samples its scores so far were taken on."""
         brought = self._results["stream"]["classes"]
         self.earlier = Earlier(
             tasks={task: brought.get(task, []) for task in self._results["tasks"]},
             info=self._stored["recipe"],
             fingerprint=self._results["data"]["fingerprint"],
+            videos=self._stored.get("videos", {}),
             replays=holds_a_buffer([self._state["plugins"], self._state.get("strategy")]),
         )
 
@@ -72,7 +100,7 @@ class Origin:
             cause = "joint training takes all its tasks at once"
         elif settings["Run.blur"]:
             cause = "blur would move new samples into tasks that are over"
-        elif settings["Run.holdout"]:
+        elif "holdout" in self._results["stream"]["name"]:
             cause = "holdout would choose its videos anew, among some that have been trained on"
         else:
             return
@@ -80,6 +108,8 @@ class Origin:
 
     def _require_same_settings(self, settings: Settings) -> None:
         now = {name: v for name, v in settings.flat().items() if name not in _MAY_CHANGE and not name.endswith(".lr")}
+        if now.get("ContinualSegmentation.evaluator") == "auto":  # `require_fit` compares the one that is chosen.
+            del now["ContinualSegmentation.evaluator"]
         if changes := differing(settings.defaults() | self._results["settings"], now):
             cure = "Only the tasks, views, epochs, batch size and learning rates may change."
             raise InputError("\n".join([f"{self.path}: was made with other settings.", *changes, cure]))
@@ -94,6 +124,9 @@ class Origin:
         then, now = (_of_the_features(found) for found in (self.earlier.info, info))
         if changes := differing(then, now):
             raise InputError("\n".join([f"{self.path}: was trained on another kind of features.", *changes]))
+        name = "evaluator"
+        if changes := differing(self._results["conventions"], {name: benchmark.conventions.get(name)}):
+            raise InputError("\n".join([f"{self.path}: was scored in another way.", *changes]))
         if self.earlier.replays:
             self._require_old_samples(benchmark)
         self._growth = Growth(
@@ -118,7 +151,9 @@ class Origin:
         lacking = list(dict.fromkeys(lacking))
         replays = f"{self._results['method']} replays the training samples of {', '.join(changed)}"
         if not lacking:
-            raise InputError(f"{replays}, and {benchmark.layout.root} has others. Restore those tasks as they were.")
+            raise InputError(
+                f"{replays}, and {benchmark.layout.root} has other segments or labels in those videos. Restore them."
+            )
         more = f" and {len(lacking) - SHOWN_PROBLEMS:,} more" if len(lacking) > SHOWN_PROBLEMS else ""
         raise InputError(
             f"{replays}, and {benchmark.layout.root} lacks {len(lacking):,} of their files: "
@@ -135,18 +170,33 @@ class Origin:
             if record.get("samples_online"):
                 record["anytime"].setdefault(stream, {})[str(record["samples_online"])] = seen
 
+    def _changed_tasks(self, benchmark: Benchmark, stream: str) -> set[str]:
+        """The old tasks that are now scored on other samples of the stream than before."""
+        before = self.counts.get(stream, {})
+        return {
+            task for task, rows in benchmark.rows[stream].items() if rows and before.get(task, len(rows)) != len(rows)
+        }
+
+    def notes(self, benchmark: Benchmark) -> list[str]:
+        return [
+            f"{stream} has another number of samples of {', '.join(sorted(changed))} than before, so their earlier "
+            "scores are dropped, and forgetting leaves out any whose best is no longer known"
+            for stream in benchmark.stream_tasks
+            if not stream.startswith(EXCLUDED) and (changed := self._changed_tasks(benchmark, stream))
+        ]
+
     def _old_scores(self, scores: dict[str, Any], benchmark: Benchmark) -> dict[str, Any]:
         """The old rows with a column for each new task. A task that is now scored on other samples starts anew."""
         kept = {}
         for stream, by_stage in scores.items():
             if stream.startswith(EXCLUDED) or stream not in benchmark.stream_tasks:
                 continue
-            counts = zip(self._results["data"]["samples"][stream], benchmark.rows[stream].values(), strict=False)
-            comparable = [len(rows) in (0, count) for count, rows in counts]
-            new_columns = [None] * (len(benchmark.tasks) - len(comparable))
-            for stage in by_stage.values():
-                old_columns = [score if same else None for score, same in zip(stage["tasks"], comparable, strict=True)]
-                stage["tasks"] = old_columns + new_columns
+            changed = self._changed_tasks(benchmark, stream)
+            for number, stage in by_stage.items():
+                scores_of = dict(zip(benchmark.rows[stream], stage["tasks"], strict=False))
+                stage["tasks"] = [None if task in changed else scores_of.get(task) for task in benchmark.rows[stream]]
+                if changed & {SHARED, *benchmark.tasks[: int(number)]}:
+                    stage["seen"] = None
             kept[stream] = by_stage
         return kept
 

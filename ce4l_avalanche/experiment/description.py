@@ -15,10 +15,12 @@ class Choices(NamedTuple):
     epochs: int
     batch_size: int
     fingerprint: str
+    evaluator: str | None
 
     @classmethod
     def of(cls, benchmark: Benchmark) -> "Choices":
-        return cls("+".join(benchmark.views), benchmark.epochs, benchmark.batch_size, benchmark.fingerprint)
+        evaluator = benchmark.conventions.get("evaluator")
+        return cls("+".join(benchmark.views), benchmark.epochs, benchmark.batch_size, benchmark.fingerprint, evaluator)
 
 
 def identify(settings: Settings, choices: Choices) -> dict[str, Any]:
@@ -28,8 +30,11 @@ def identify(settings: Settings, choices: Choices) -> dict[str, Any]:
         "Run.epochs": settings.run.epochs or choices.epochs,
         "Run.batch_size": settings.run.batch_size or choices.batch_size,
     }
+    flat = settings.flat()
+    if choices.evaluator and (name := f"{flat['Run.scenario'].removeprefix('@')}.evaluator") in flat:
+        filled_in[name] = choices.evaluator
     return {
-        "settings": settings.flat() | filled_in,
+        "settings": flat | filled_in,
         "users_parts": settings.users_parts(),
         "data": {"fingerprint": choices.fingerprint},
     }
@@ -40,6 +45,7 @@ def _changed(flat: dict[str, Any], settings: Settings, benchmark: Benchmark) -> 
     usual = settings.defaults() | {"Run.epochs": benchmark.epochs, "Run.batch_size": benchmark.batch_size}
     scenario = flat["Run.scenario"].removeprefix("@")
     naming = {f"{scenario}.{name}" for variant in benchmark.variants.values() for name in variant}
+    naming.add(f"{scenario}.evaluator")  # It shows in the conventions.
     naming |= {name for name in flat if name.startswith("Run.") and name not in usual}
     return {name: value for name, value in flat.items() if name not in naming and usual.get(name, ...) != value}
 
@@ -61,6 +67,7 @@ def describe(settings: Settings, benchmark: Benchmark) -> dict[str, Any]:
         "tasks": benchmark.tasks,
         "stream": {"name": benchmark.design.title, "tasks": benchmark.tasks, "classes": brought},
         "continues": None,
+        "conventions": dict(benchmark.conventions),
         "data": {
             "name": Path(run.data).name if run.data else "demo",
             "layout": benchmark.layout.name,

@@ -71,6 +71,9 @@ class RunFolder:
         with held:
             yield
 
+    def holds_progress(self) -> bool:
+        return self.description.exists() and (self.checkpoint.exists() or self.results.exists())
+
     def is_busy(self) -> bool:
         try:
             if self._lock.exists():
@@ -86,7 +89,7 @@ class RunFolder:
                 raise InputError(f"{self.path}: holds files that this run would overwrite. Choose another --out.")
             return
         changes = run_differences(self.read_description(), description, defaults)
-        if changes and (self.checkpoint.exists() or self.results.exists()):
+        if changes and self.holds_progress():
             raise InputError("\n".join([f"{self.path}: holds a different run.", *changes, "Choose another --out."]))
 
     def events(self) -> dict[str, int]:

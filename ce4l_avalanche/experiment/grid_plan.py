@@ -115,12 +115,12 @@ class GridPlan:
         """Whether the folder holds a finished run that `ce4l run` would call a different one."""
         if not folder.results.exists():
             return False
+        settings.keep_released(folder.read_results())
         run = settings.run
         of_scenario = literal(settings.scenario), literal(settings.scenario.keywords)
+        of_layout = literal(run.layout), literal(getattr(run.layout, "keywords", None))
         of_stream = [literal(run.stream), literal(getattr(run.stream, "keywords", None)), run.holdout, run.online]
-        key = str(
-            [*of_scenario, *of_stream, run.data, run.features, literal(run.layout), run.split, run.tasks, run.views]
-        )
+        key = str([*of_scenario, *of_stream, run.data, run.features, of_layout, run.split, run.tasks, run.views])
         if key not in self._choices:
             with settings.bindings.active():
                 self._choices[key] = Choices.of(settings.make_benchmark())

@@ -13,7 +13,7 @@ from ..benchmarks import Benchmark
 from ..engine.strategy import Strategy, evaluate_periodically
 from ..engine.tasks import whole_task
 from ..errors import InputError
-from ..evaluation.scoring import EXCLUDED
+from ..evaluation.scoring import EXCLUDED, SHARED
 from ..evaluation.stock_checks import require_stoppable
 from ..evaluation.stock_names import StockValue
 
@@ -70,6 +70,7 @@ def watch_validation(strategy: Strategy, benchmark: Benchmark) -> str | None:
         choice = f"one of {', '.join(known)}" if known else "val, and make that split with Run.holdout = 0.2"
         raise InputError(f"A plugin steers training by {' and '.join(wanted)}. A run allows only val: use {choice}.")
     evaluate_periodically(strategy, mode)
+    benchmark.stream_tasks.setdefault(stream, list(benchmark.rows[stream]))  # Or only the current task would be.
     return stream
 
 
@@ -78,7 +79,7 @@ def train_and_score(
 ) -> None:
     """The `watched` stream is scored within each stage, on the tasks of that stage."""
     for stage in todo:
-        tasks = {experience.task_name for experience in stage}
+        tasks = {experience.task_name for experience in stage} | {SHARED}
         validation = [[task for task in benchmark.streams[watched] if task.task_name in tasks]] if watched else None
         strategy.train(stage, validation, num_workers=workers)
         evaluate(strategy, benchmark, excluded=stage is todo[-1])

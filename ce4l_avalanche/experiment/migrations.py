@@ -10,7 +10,7 @@ Stored = dict[str, Any]
 _ADDED_SETTINGS: dict[str, dict[str, Any]] = {
     "Run": dict.fromkeys(["stream", "later_views", "shots", "blur", "online", "holdout", "order_seed"]),
     "Recipe": {"optimizer": "auto", "schedule": "auto", "clip": "auto", "restart": "auto", "every": "auto"},
-    "ContinualSegmentation": {"head": None},
+    "ContinualSegmentation": {"head": None, "evaluator": "egoexolearn"},
     "ContinualRecognition": {"head": None},
     "ContinualAnticipation": {"head": None},
     "ContinualPlanning": {"head": None},
@@ -23,17 +23,25 @@ def _scenario(run: Stored) -> str:
 
 
 def upgrade_run(run: Stored) -> Stored:
-    """For run.json and results.json."""
+    """For run.json and results.json. The settings that had to be filled in are listed under "lacked" too."""
     run.setdefault("shared_parts", ["Run", _scenario(run), "Recipe", "Acceleration"])
     run.setdefault("users_parts", {})
     run.setdefault("stream", {"name": "by task", "tasks": run["tasks"], "classes": {}})
     run.setdefault("order_seed", run["seed"])
     run.setdefault("continues", None)
+    run["lacked"] = {}
     for owner in run["shared_parts"]:
         for name, value in _ADDED_SETTINGS.get(owner, {}).items():
-            run["settings"].setdefault(f"{owner}.{name}", value)
+            if f"{owner}.{name}" not in run["settings"]:
+                run["settings"][f"{owner}.{name}"] = run["lacked"][f"{owner}.{name}"] = value
+    if "conventions" not in run:
+        of_segmentation = {
+            name: run["settings"].get(f"ContinualSegmentation.{name}") for name in ("evaluator", "background")
+        }
+        run["conventions"] = of_segmentation if of_segmentation["evaluator"] else {}
     if "scores" in run:
         run.setdefault("lower_is_better", ["aued", "ed@8"])
+        run.setdefault("stream_tasks", dict.fromkeys(run["scores"], run["tasks"]))
     if "recipe" in run and "scenario" not in run["recipe"]:
         run["recipe"] |= {"scenario": _scenario(run), "bindings": []}
         del run["recipe"]["model"]["kind"]  # The scenario knows its model's class.

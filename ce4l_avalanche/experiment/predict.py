@@ -12,7 +12,7 @@ import pandas as pd
 import torch
 
 from ..benchmarks import Benchmark, NewInput
-from ..data.features.containers import open_features, require_finite
+from ..data.features.containers import SUFFIXES, open_features, require_finite
 from ..data.files import write_json, write_text
 from ..data.records import FeatureFile
 from ..data.tables import to_csv
@@ -27,8 +27,6 @@ from .folder import FORMAT, RunFolder
 from .gin_names import StoredNames
 from .modules import import_asked
 from .stored_parts import StoredModel
-
-FEATURE_SUFFIXES = (".npy", ".pt", ".npz")
 
 
 def _routing(slot: Slot) -> dict[str, float] | None:
@@ -78,12 +76,12 @@ class TrainedRun:
     def _read(self, paths: Sequence[Path], fps: float | None) -> list[NewInput]:
         if self._info.get("reads_video"):
             return [NewInput(path, np.empty(0), fps) for path in paths]
-        inputs = {path: self._read_features(path, fps) for path in paths if path.suffix.lower() in FEATURE_SUFFIXES}
+        inputs = {path: self._read_features(path, fps) for path in paths if path.suffix.lower() in SUFFIXES}
         if videos := [path for path in dict.fromkeys(paths) if path not in inputs]:
             if self._info["extraction"] is None:
                 raise InputError(
                     f"{videos[0]}: this run's features did not come from `ce4l extract`, so it does not know their "
-                    f"encoder. Give features as {', '.join(FEATURE_SUFFIXES)}."
+                    f"encoder. Give features as {', '.join(SUFFIXES)}."
                 )
             found = self._pipeline.rows_of([Source(path, fps) for path in videos])
             inputs |= {path: NewInput(path, rows, self._pipeline.fps) for path, rows in zip(videos, found, strict=True)}
@@ -92,7 +90,7 @@ class TrainedRun:
     def _read_features(self, path: Path, fps: float | None) -> NewInput:
         info = self._info
         file = FeatureFile(path, info["channels_first"])
-        rows = open_features(file)
+        rows = open_features(file)[:]
         width = info["model"].get("width", rows.shape[1])
         require_finite(file, rows)
         if rows.shape[1] != width:

@@ -29,12 +29,12 @@ from ..training.state import storage_of
 from .catalogue import in_catalogue
 from .checkpoint import RunCheckpointPlugin, save_model_alone, unsaved_parts
 from .config import load_settings, refuse_unused
-from .continuing import Origin, training_record
+from .continuing import Origin, task_record, training_record
 from .description import describe
 from .folder import RunFolder
 from .loop import RunLogger, evaluate, new_experiences, stages, train_and_score, watch_validation
 from .monitor import Monitor
-from .settings import Settings, with_model
+from .settings import Settings, made, with_model
 from .stored_parts import store_model
 
 SIMULATED = "SIMULATED data: these scores show that the mechanics work, and say nothing about the method."
@@ -51,7 +51,8 @@ def make_strategy(settings: Settings, benchmark: Benchmark, plugins: Sequence[An
     run = settings.run
     model = benchmark.make_model()
     optimizer = benchmark.make_optimizer(model)
-    return run.strategy(
+    return made(
+        run.strategy,
         model=model,
         optimizer=optimizer,
         criterion=benchmark.criterion,
@@ -137,6 +138,8 @@ def closing_table(results: dict[str, Any]) -> str:
     table = pd.DataFrame(list(rows.values()), pd.MultiIndex.from_tuples(list(rows)), columns, dtype=float)
     lines = [f"{results['method']} on {results['scenario']}, trained on {results['views']}, seed {results['seed']}"]
     lines.append(f"Stream {results['stream']['name']}: {', '.join(results['tasks'])}")
+    if conventions := results["conventions"]:
+        lines.append("Scored with " + ", ".join(f"{name}={value}" for name, value in conventions.items()))
     if results["changed"]:
         lines.append("with " + ", ".join(f"{name}={value}" for name, value in results["changed"].items()))
     lines.append(table.to_string(float_format="{:.2f}".format, na_rep="-"))
@@ -223,13 +226,16 @@ def execute(settings: Settings, out: str | Path | None = None) -> dict[str, Any]
         strategy = make_strategy(settings, benchmark, plugins)
         watched = watch_validation(strategy, benchmark)
         _require_usable_methods(strategy, benchmark)
+        benchmark.notes += origin.notes(benchmark) if origin else []
         description = describe(settings, benchmark)
         info = benchmark.prediction_info()
-        stored = {"recipe": info | store_model(info["model"], settings)}
+        stored = {"recipe": info | store_model(info["model"], settings), **task_record(benchmark, origin)}
         if any(isinstance(value, ReplayBuffer) for plugin in methods_of(strategy) for value in vars(plugin).values()):
             stored["training"] = training_record(benchmark)
         default = Path("runs", benchmark.name, description["method"], description["views"], f"seed{benchmark.seed}")
         folder = RunFolder(out or default)
+        if folder.holds_progress() and settings.keep_released(folder.read_description()):
+            return execute(settings, out)
         if origin:
             origin.require_fit(benchmark, info, folder.path)
             description["continues"] = origin.identity()

@@ -56,6 +56,8 @@ class Settings:
         self.unused: list[Binding] = []
         """Bindings from the command line for something that this run does not use."""
         self.notes: list[str] = []
+        self.chosen: set[str] = set()
+        """As "Part.name", the settings that the user gave, and not a bundled file."""
 
         shared = [run.scenario, run.layout, run.stream]
         shared += [Reference(Recipe, (), bindings), Reference(Acceleration, (), bindings)]
@@ -83,6 +85,20 @@ class Settings:
                 raise InputError(f"{name_of(head)}.{fixed[0]} follows from the data. Remove its binding.")
             defaults[head.func] = plain_defaults(head.func, skip=2)
         return defaults
+
+    def keep_released(self, stored: Mapping[str, Any]) -> bool:
+        """Take the released value of each setting that a `stored` run lacks, unless the user chose one.
+
+        Returns whether that changed anything.
+        """
+        now = self.flat()
+        changed = False
+        for setting, value in stored["lacked"].items():
+            owner, _, name = setting.rpartition(".")
+            if setting in now and now[setting] != value and setting not in self.chosen and owner != "Run":
+                self.bindings.table.setdefault(("", OURS[owner]), {})[name] = value
+                changed = True
+        return changed
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Settings) and self.gin() == other.gin()
@@ -162,7 +178,17 @@ class Settings:
 
     def make_plugins(self) -> list[Any]:
         """A plugin that needs the model or the optimiser stays a reference, for `with_model` to make."""
-        return [plugin if _needs(plugin) else plugin() for plugin in self.run.plugins]
+        return [plugin if _needs(plugin) else made(plugin) for plugin in self.run.plugins]
+
+
+def made(part: Any, **arguments: Any) -> Any:
+    """Call a reference. A class of Avalanche's or torch's refuses its settings with errors of many kinds."""
+    try:
+        return part(**arguments)
+    except (ValueError, TypeError, AssertionError) as error:
+        if isinstance(error, InputError) or not in_catalogue(part.func):
+            raise
+        raise InputError(f"{name_of(part)} refuses its settings: {str(error) or 'see its documentation'}") from error
 
 
 def _needs(plugin: Any) -> set[str]:
@@ -178,5 +204,5 @@ def with_model(plugin: Any, model: nn.Module, optimizer: Optimizer) -> Any:
         return plugin
     arguments: dict[str, Any] = {"model": model} if "model" in _needs(plugin) else {}
     if isinstance(scheduler := as_reference(plugin.keywords.get("scheduler")), Reference):
-        arguments["scheduler"] = scheduler.within(plugin.scopes)(optimizer)
-    return plugin(**arguments)
+        arguments["scheduler"] = made(scheduler.within(plugin.scopes), optimizer=optimizer)
+    return made(plugin, **arguments)

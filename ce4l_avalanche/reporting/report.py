@@ -66,7 +66,7 @@ def _heat_maps(study: Study, row: str, run: Results) -> Iterator[tuple[str, Figu
     title = _marked(study, f"{row}, seed {Seed.of(run)}")
     matrix = run["scores"][stream][metric]["matrix"]
     if len(matrix) > 1:
-        figure = figures.heat_map(matrix, tasks, tasks, title, ("scored", "trained"))
+        figure = figures.heat_map(matrix, tasks, run["stream_tasks"][stream], title, ("scored", "trained"))
         yield f"{metric} on {stream} after each task", figure
     if counts := (run["router"] or {}).get(stream, {}).get("counts"):
         shares = [(100 * np.array(found) / sum(found)).tolist() for found in counts.values()]
@@ -96,6 +96,8 @@ def _section(study: Study, rivals: Sequence[Study]) -> Section:
     first = study.first
     title = f"{first['scenario']} on {first['data']['name']} ({first['data']['fingerprint'][:8]})"
     title += f", {first['stream']['name']}"
+    if first["continues"]:
+        title += ", continued"
     differing = varying(shared_settings(rival.first) for rival in rivals)
     if variant := listed(shared_settings(first), differing | set(first["changed"])):
         title += f", {variant}"
@@ -104,6 +106,8 @@ def _section(study: Study, rivals: Sequence[Study]) -> Section:
 
     notes = [f"Seeds {', '.join(map(str, sorted(study.seeds)))}; {first['settings']['Run.epochs']} epochs a task."]
     notes.append(f"Tasks, as under seed {Seed.of(first)}: {', '.join(first['tasks'])}.")
+    if conventions := first["conventions"]:
+        notes.append(f"Scored with {listed(conventions, conventions)}.")
     if first["continues"]:
         notes.append(f"It continues a run that learned {', '.join(first['continues']['tasks'])}.")
     notes += [f"Note: {note}." for note in first["data"]["notes"]]

@@ -117,11 +117,13 @@ def _add_published(study: Study, table: Table, places: Sequence[tuple[str, str]]
 
 def _by_task(study: Study, stream: str, metric: str) -> Table:
     def reader(task: str, row_of: Callable[[dict[str, Any]], list[float | None]]) -> Reader:
-        return lambda run: dict(zip(run["tasks"], row_of(run["scores"][stream][metric]), strict=True)).get(task)
+        return lambda run: dict(
+            zip(run["stream_tasks"][stream], row_of(run["scores"][stream][metric]), strict=True)
+        ).get(task)
 
     views = study.views[-1]
     columns = []
-    for task in sorted(study.first["tasks"]):
+    for task in sorted(study.first["stream_tasks"][stream]):
         at_the_end = reader(task, lambda scores: scores["matrix"][-1])
         label_only = reader(task, lambda scores: scores["label_only_by_task"])
         columns.append(Column(task, views, at_the_end, label_only))

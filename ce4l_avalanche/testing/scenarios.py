@@ -94,7 +94,7 @@ def _require_prediction(benchmark: Benchmark, model: AdaptedModel) -> None:
     if info.get("reads_video"):
         return
     files = list(dict.fromkeys(span.file for item in benchmark.items for span in item.spans()))[:2]
-    inputs = [NewInput(file.path, open_features(file), info["rate"]) for file in files]
+    inputs = [NewInput(file.path, open_features(file)[:], info["rate"]) for file in files]
     with torch.no_grad():
         answers = benchmark.predict(model.eval(), inputs, info | {"model": arguments}, "What is done?")
     require(answers and all(isinstance(answer, dict) for answer in answers), "A prediction must be a dict.")

@@ -109,21 +109,23 @@ class ByClass(Stream):
 
     def assign(self, records: Records[Item], columns_of: ColumnsOf, seed: int) -> Records[Item]:
         require_classes(records, "ByClass")
-        usual = [item for item in records.items if not records.tasks or item.task in records.tasks]
-        trained = sorted({label for item in usual if item.split == "train" for label in item.class_ids()})
+        trained = sorted({label for item in records.items if item.split == "train" for label in item.class_ids()})
         groups = self._groups(records.classes, [records.classes[label] for label in trained], seed)
 
         names = [*groups, OTHERS]
         number_of_name = {name: number for number, group in enumerate(groups.values()) for name in group}
         number_of = [number_of_name.get(name, len(groups)) for name in records.classes]
         items: list[Item] = []
-        for item in usual:
+        masked: dict[tuple[int, int], Timeline] = {}  # Synchronised views share one array of labels.
+        for item in records.items:
             labels = item.class_ids()
             numbers = sorted({number_of[label] for label in labels})
             if isinstance(item, Timeline):
                 for number in numbers:
-                    own = [label for label in labels if number_of[label] == number]
-                    items.append(replace(item.only(own), task=names[number]))
+                    key = id(item.labels), number
+                    if key not in masked:
+                        masked[key] = item.only([label for label in labels if number_of[label] == number])
+                    items.append(replace(item, labels=masked[key].labels, task=names[number]))
             else:
                 items.append(replace(item, task=names[numbers[-1]]))
         return replace(records, items=items, tasks=list(groups))

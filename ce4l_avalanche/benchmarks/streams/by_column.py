@@ -76,8 +76,7 @@ class ByView(Stream):
         views = {item.view for item in records.items}
         if len(views) < 2:
             raise InputError(f"ByView needs two views or more, and this scenario's data has only {min(views)}.")
-        usual = [item for item in records.items if not records.tasks or item.task in records.tasks]
-        return super().assign(replace(records, items=usual), columns_of, seed)
+        return super().assign(records, columns_of, seed)
 
     def after(self, finished: Mapping[str, Sequence[str]]) -> Stream:
         """Once every view of `order` has been learned, all the others follow."""

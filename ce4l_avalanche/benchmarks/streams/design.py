@@ -42,6 +42,12 @@ class Design:
         return isinstance(self.stream, ByView) or self.stream.title == "by view"
 
     @property
+    def named_views(self) -> list[str]:
+        ordered = self.stream.order or [] if isinstance(self.stream, ByView) else []
+        joined = "+".join(filter(None, [self.views, self.later_views, *ordered]))
+        return [view.strip().lower() for view in joined.split("+") if view]
+
+    @property
     def has_own_tasks(self) -> bool:
         """Whether the tasks are those that the data names."""
         return type(self.stream) is ByColumn and self.stream.name == "task"

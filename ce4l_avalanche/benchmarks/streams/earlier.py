@@ -5,8 +5,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from ...data.columns import Columns
 from ...data.records import Item, Records
 from ...errors import InputError
+from ...evaluation.scoring import SHARED
 
 
 @dataclass
@@ -16,6 +18,8 @@ class Earlier:
     info: Mapping[str, Any]
     """What its `prediction_info` gave."""
     fingerprint: str
+    videos: Mapping[str, Mapping[str, Sequence[str]]]
+    """task -> split -> the names of its videos. Runs of the first release have none."""
     replays: bool
     """Whether its method needs the old training samples."""
     missing: list[Path] = field(default_factory=list)
@@ -44,6 +48,12 @@ class Earlier:
 
     def new_among(self, tasks: Sequence[str], source: object) -> list[str]:
         new = [task for task in tasks if task not in self.tasks]
+        old = {task.casefold(): task for task in self.tasks}
+        if same := next((task for task in new if task.casefold() in old), None):
+            raise InputError(
+                f"The task {same!r} differs from the earlier run's {old[same.casefold()]!r} only in case. "
+                "Use the old spelling."
+            )
         if not new:
             raise InputError(
                 f"{source}: has no task that is new to the earlier run, which learned {', '.join(self.tasks)}. "
@@ -51,13 +61,21 @@ class Earlier:
             )
         return new
 
-    def kept(self, items: Sequence[Item], files_of: Callable[[Item], list[Path]]) -> tuple[list[Item], list[str]]:
-        """The new tasks' samples, and those of the old that are needed and still there. Also any note."""
+    def kept(
+        self, items: Sequence[Item], columns: Columns, files_of: Callable[[Item], list[Path]]
+    ) -> tuple[list[Item], list[str]]:
+        """The new tasks' samples, and those that the old tasks had, where they are needed and still there.
+
+        Returns them, and notes.
+        """
+        known = {task: {split: set(names) for split, names in found.items()} for task, found in self.videos.items()}
         kept = []
-        unscored = 0
+        added = unscored = 0
         for item in items:
-            if item.task not in self.tasks:
+            if item.task not in self.tasks and item.task != SHARED:
                 kept.append(item)
+            elif item.task in known and not known[item.task].get(item.split, set()).issuperset(columns.videos(item)):
+                added += 1
             elif item.split != "train" or self.replays:
                 gone = [path for path in files_of(item) if not path.exists()]
                 if not gone:
@@ -66,4 +84,7 @@ class Earlier:
                     self.missing += gone
                 else:
                     unscored += 1
-        return kept, [f"{unscored:,} val or test samples of the old tasks have lost their files"] if unscored else []
+        notes = Records[Item]([])
+        notes.note(added, "samples are new to an old task, or in another split now, and are neither learned nor scored")
+        notes.note(unscored, "val or test samples of the old tasks have lost their files")
+        return kept, notes.notes

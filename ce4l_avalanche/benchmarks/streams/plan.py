@@ -9,7 +9,7 @@ from ...data.columns import Columns
 from ...data.layout import Layout
 from ...data.records import SPLITS, Item, Records
 from ...errors import InputError, UnavailableError
-from ...evaluation.scoring import EXCLUDED
+from ...evaluation.scoring import EXCLUDED, SHARED
 from .base import chosen, natural
 from .by_class import require_classes
 from .design import Design
@@ -59,12 +59,24 @@ def _order(assigned: Records[Item], design: Design, views: list[str], source: ob
     return [task for task in order if task in views] if design.by_view else order
 
 
+def _with_shared_tests(records: Records[Item], earlier: Earlier | None, notes: list[str]) -> Records[Item]:
+    """Where no task has samples of a held-out split, as when tasks are people, all tasks share that split."""
+    tasks_of = {split: {item.task for item in records.items if item.split == split} for split in SPLITS}
+    tasks_of["train"].update(earlier.tasks if earlier else ())
+    shared = [split for split in SPLITS if tasks_of[split] and tasks_of[split].isdisjoint(tasks_of["train"])]
+    if not shared:
+        return records
+    notes.append(f"no task has {' or '.join(shared)} samples of its own, so all of those are scored after each task")
+    items = [replace(item, task=SHARED) if item.split in shared else item for item in records.items]
+    return replace(records, items=items, tasks=[task for task in records.tasks or () if task in tasks_of["train"]])
+
+
 def _places(items: Sequence[Item], views_of: dict[str, list[str]]) -> Rows:
     """`views_of` has the tasks in the stream, each with the views that it trains on."""
     places: Rows = defaultdict(lambda: defaultdict(list))
     for place, item in enumerate(items):
         if item.split != "train":
-            prefix = "" if item.task in views_of else EXCLUDED
+            prefix = "" if item.task in views_of or item.task == SHARED else EXCLUDED
             places[f"{prefix}{item.split}_{item.view}"][item.task].append(place)
         elif item.view in views_of[item.task]:
             places["train"][item.task].append(place)
@@ -77,6 +89,7 @@ def _streams(places: Rows, order: list[str], source: object) -> Rows:
     if included == ["train"]:
         raise UnavailableError(f"{source}: has no val or test sample for this scenario. Hold out some videos.")
     streams = {name: {task: places[name][task] for task in order} for name in included}
+    streams |= {name: {SHARED: places[name][SHARED]} for name in included if SHARED in places[name]}
     for name in excluded:
         streams[name] = {task: places[name][task] for task in sorted(places[name], key=natural)}
     return streams
@@ -116,15 +129,21 @@ def plan_streams(
     views = _training_views(records, source, design.views)
     later_views = views if design.later_views is None else _views(design.later_views, views, "later_views")
     stream = design.stream.after(earlier.tasks) if earlier else design.stream
-    assigned = stream.assign(records, Columns(layout), design.order_seed)
+    notes: list[str] = []
+    usable = records
+    if records.official and records.tasks and not design.has_own_tasks:
+        usable = replace(records, items=[item for item in records.items if item.task in records.tasks])
+        notes.append(f"the stream has only the samples of the benchmark's {', '.join(records.tasks)}")
+    columns = Columns(layout)
+    assigned = _with_shared_tests(stream.assign(usable, columns, design.order_seed), earlier, notes)
 
     order = new = _order(assigned, design, views, source)
     items = assigned.items
-    notes: list[str] = []
     if earlier:
         new = earlier.new_among(order, source)
         order = [*earlier.tasks, *new]
-        items, notes = earlier.kept(items, files_of)
+        items, gone = earlier.kept(items, columns, files_of)
+        notes += gone
     items = [item for item in items if item.split != "train" or item.task in order]
     views_of = {task: later_views if number else views for number, task in enumerate(order)}
     places = _places(items, views_of)

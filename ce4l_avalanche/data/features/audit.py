@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from ...errors import InputError, UnavailableError
+from ..files import progress
 from ..records import FeatureFile, Item, Span, Timeline, reference_spans
 from .containers import open_features, require_finite
 
@@ -14,7 +15,7 @@ Shapes = Mapping[FeatureFile, tuple[int, int]]
 def survey(files: Iterable[FeatureFile], values: bool = False) -> tuple[dict[FeatureFile, tuple[int, int]], list[str]]:
     """The shapes of the sound files, and what is wrong with the others. Reads only headers, unless `values`."""
     shapes, problems = {}, []
-    for file in files:
+    for file in progress(files, desc="Checking features", unit="file"):
         try:
             array = open_features(file)
             if values:
@@ -34,14 +35,14 @@ def survey(files: Iterable[FeatureFile], values: bool = False) -> tuple[dict[Fea
             problems.append(
                 _transposed(file)
                 if rows == width
-                else f"{file.path}: features are {channels} wide, and the others {width}. Use one encoder for all."
+                else f"{file}: features are {channels} wide, and the others {width}. Use one encoder for all."
             )
     return shapes, problems
 
 
 def _transposed(file: FeatureFile) -> str:
     wanted = "[channels, time]" if file.channels_first else "[time, channels]"
-    return f"{file.path}: features look transposed. Save them as {wanted}."
+    return f"{file}: features look transposed. Save them as {wanted}."
 
 
 def span_problems(spans: Iterable[Span], shapes: Shapes) -> list[str]:
@@ -51,12 +52,12 @@ def span_problems(spans: Iterable[Span], shapes: Shapes) -> list[str]:
             rows, expected = shapes[span.file][0], span.file.expected_rows
             if expected and abs(rows - expected) > 10 + expected / 6:
                 problems.append(
-                    f"{span.file.path}: has {rows} rows, but its video should give about {expected}. "
+                    f"{span.file}: has {rows} rows, but its video should give about {expected}. "
                     "Use the features at the scenario's frame rate."
                 )
             elif span.stop is not None and (span.start >= rows or span.stop > rows + span.slack):
                 problems.append(
-                    f"{span.where}: needs rows {span.start} to {span.stop - 1}, past the end of {span.file.path} "
+                    f"{span.where}: needs rows {span.start} to {span.stop - 1}, past the end of {span.file} "
                     f"({rows} rows). Correct the times or the frame rate, or check that the file is not transposed."
                 )
     return problems
@@ -81,7 +82,7 @@ def length_problems(timelines: Iterable[Timeline], shapes: Shapes) -> list[str]:
             problems.append(
                 _transposed(file)
                 if fits[1]
-                else f"{file.path}: has {shapes[file][0]} time steps, but {timeline.where} labels {labels}. "
+                else f"{file}: has {shapes[file][0]} time steps, but {timeline.where} labels {labels}. "
                 "Extract the features at the frame rate of the labels."
             )
     return problems
@@ -109,7 +110,7 @@ class FeatureAudit:
         require_any([file.path for file in needed], self.cure)
 
         references = {span.file for span in reference_spans(items)}
-        files = tuple(sorted({*needed, *references}, key=lambda file: file.path))
+        files = tuple(sorted({*needed, *references}))
         if files not in self._surveys:
             self._surveys[files] = survey(files, values=True)
         shapes, problems = self._surveys[files]

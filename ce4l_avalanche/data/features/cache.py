@@ -3,26 +3,28 @@
 import hashlib
 import itertools
 import json
+import shutil
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from filelock import FileLock
 from torch import Tensor
 from torch.nn import functional as F
-from tqdm import tqdm
 
 from ...errors import InputError, raise_problems
-from ..files import atomic, cache_folder, read_json, write_json
+from ..files import atomic, cache_folder, progress, read_json, write_json
 from ..records import FeatureFile, Span, Timeline
 from .audit import Shapes, length_problems, span_problems, survey
-from .containers import BLOCK_ROWS, open_features, require_finite
+from .containers import Rows, open_features, require_finite, stamp
+from .lazy import BLOCK_ROWS, LazyRows
 
-FORMAT = 1
+FORMAT = 2
 Resampling = Literal["interpolate", "average"]
 
 
@@ -43,50 +45,82 @@ def resample(rows: np.ndarray, steps: int, how: Resampling) -> np.ndarray:
     return F.adaptive_avg_pool1d(signal, steps)[0].T.numpy()
 
 
-def _stamp(file: FeatureFile) -> list[int] | None:
-    if not file.path.is_file():
-        return None
-    status = file.path.stat()
-    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+@dataclass
+class _Cut:
+    """What is kept of each file."""
+
+    recipe: object
+    """Identifies it, as JSON."""
+    take: Callable[[FeatureFile, Rows], Iterable[np.ndarray]]
+    count: Callable[[FeatureFile, int], int]
+    """How many rows that gives, from a file of so many."""
+    exact: bool
+    """Whether they are rows of the file. Only those can stay in half precision with no loss."""
 
 
-def _cached(
-    files: Sequence[FeatureFile],
-    recipe: object,
-    judge: Callable[[Shapes], list[str]],
-    cut: Callable[[FeatureFile, np.ndarray], Iterable[np.ndarray]],
-) -> Stored:
+def _require_room(folder: Path, needed: int) -> None:
+    free = shutil.disk_usage(folder).free
+    if needed > free:
+        raise InputError(
+            f"{folder}: the feature cache needs {needed / 1e9:,.2f} GB, and {free / 1e9:,.2f} GB are free. "
+            "Set CE4L_CACHE to a larger disk, or for segmentation raise the stride."
+        )
+
+
+def _fill(stem: Path, files: Sequence[FeatureFile], shapes: Shapes, cut: _Cut) -> dict[str, Any]:
+    """Write the rows, and return what the index says of them."""
+    half = cut.exact and all(open_features(file).dtype == np.float16 for file in files)
+    dtype = np.dtype(np.float16 if half else np.float32)
+    needed = dtype.itemsize * sum(cut.count(file, shapes[file][0]) * shapes[file][1] for file in files)
+    for old in stem.parent.glob(f"{stem.name}.f*"):
+        old.unlink()
+    path = stem.with_suffix(f".f{8 * dtype.itemsize}")
+    _require_room(path.parent, needed)
+    checksum = 0
+    bar = progress(desc="Reading features", total=needed, unit="B", unit_scale=True)
+    with bar, atomic(path) as partial, partial.open("wb") as out:
+        for file in files:
+            rows = open_features(file)
+            lazy = isinstance(rows, LazyRows)
+            if not lazy:
+                require_finite(file, rows)
+            for block in cut.take(file, rows):
+                with np.errstate(over="ignore"):
+                    single = np.ascontiguousarray(block, dtype=np.float32)
+                if lazy and not np.isfinite(single).all():  # Only now is it worth reading the rest, to find the place.
+                    require_finite(file, rows)
+                checksum = zlib.crc32(single.data, checksum)
+                bar.update(out.write(single.astype(dtype, copy=False).data))
+    return {"checksum": checksum, "dtype": dtype.name, "file": path.name, "bytes": path.stat().st_size}
+
+
+def _is_whole(path: Path, size: int) -> bool:
+    return path.exists() and path.stat().st_size == size
+
+
+def _cached(files: Sequence[FeatureFile], cut: _Cut, judge: Callable[[Shapes], list[str]]) -> Stored:
     """The rows that `cut` takes from each file in turn. `judge` sees the shapes, on every call."""
-    sources = [(str(file.path.absolute()), file.channels_first) for file in files]
-    key = hashlib.sha256(json.dumps([FORMAT, sources, recipe]).encode()).hexdigest()[:24]
-    rows_path = cache_folder() / "features" / f"{key}.f32"
-    index_path = rows_path.with_suffix(".json")
+    sources = [(str(file.path.absolute()), file.channels_first, file.key, file.frames) for file in files]
+    key = hashlib.sha256(json.dumps([FORMAT, sources, cut.recipe]).encode()).hexdigest()[:24]
+    stem = cache_folder() / "features" / key
+    index_path = stem.with_suffix(".json")
     try:
-        rows_path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(rows_path.with_suffix(".lock")):
-            stamps = [_stamp(file) for file in files]
-            index = read_json(index_path) if index_path.exists() and rows_path.exists() else {}
-            if index.get("stamps") != stamps or index["bytes"] != rows_path.stat().st_size:
+        stem.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(stem.with_suffix(".lock")):
+            stamps = [stamp(file.path) for file in files]
+            index = read_json(index_path) if index_path.exists() else {}
+            if index.get("stamps") != stamps or not _is_whole(stem.with_name(index["file"]), index["bytes"]):
                 shapes, problems = survey(files)
                 raise_problems(problems + judge(shapes))
                 index_path.unlink(missing_ok=True)
-                checksum = 0
-                with atomic(rows_path) as partial, partial.open("wb") as out:
-                    for file in tqdm(files, "Reading features", unit="file", delay=2, leave=False, disable=None):
-                        array = open_features(file)
-                        require_finite(file, array)
-                        for block in cut(file, array):
-                            data = np.ascontiguousarray(block, dtype=np.float32).data
-                            checksum = zlib.crc32(data, checksum)
-                            out.write(data)
                 index = {"format": FORMAT, "stamps": stamps, "shapes": [shapes[file] for file in files]}
-                index |= {"checksum": checksum, "bytes": rows_path.stat().st_size}
+                index |= _fill(stem, files, shapes, cut)
                 write_json(index_path, index)
             # Copy-on-write: a plugin that edits a batch in place cannot damage the cache for other runs.
-            values = np.memmap(rows_path, dtype=np.float32, mode="c").reshape(-1, index["shapes"][0][1])
+            values = np.memmap(stem.with_name(index["file"]), index["dtype"], "c").reshape(-1, index["shapes"][0][1])
     except OSError as error:
         raise InputError(
-            f"{rows_path.parent}: cannot write the feature cache ({error.strerror}). "
+            f"{stem.parent}: cannot write the feature cache ({error.strerror}). "
             "Set CE4L_CACHE to a writable folder with room for it."
         ) from None
     shapes = {file: (rows, width) for file, (rows, width) in zip(files, index["shapes"], strict=True)}
@@ -95,14 +129,18 @@ def _cached(
 
 
 def store_timelines(timelines: Sequence[Timeline], stride: int) -> tuple[Stored, dict[FeatureFile, int]]:
-    """Every `stride`-th row of each video, end to end as [N, C], and the row where each video starts."""
-    files = sorted({timeline.video.features for timeline in timelines}, key=lambda file: file.path)
+    """Every `stride`-th row of each video, end to end as [N, C], and the row where each video starts.
 
-    def cut(_: FeatureFile, array: np.ndarray) -> Iterator[np.ndarray]:
-        rows = array[::stride]
-        return (rows[start : start + BLOCK_ROWS] for start in range(0, len(rows), BLOCK_ROWS))
+    Features that are all float16 stay so.
+    """
+    files = sorted({timeline.video.features for timeline in timelines})
 
-    stored = _cached(files, stride, lambda shapes: length_problems(timelines, shapes), cut)
+    def take(_: FeatureFile, rows: Rows) -> Iterator[np.ndarray]:
+        reach = BLOCK_ROWS * stride
+        return (rows[start : start + reach : stride] for start in range(0, len(rows), reach))
+
+    cut = _Cut(stride, take, lambda _, rows: -(-rows // stride), exact=True)
+    stored = _cached(files, cut, lambda shapes: length_problems(timelines, shapes))
     starts = itertools.accumulate((-(-stored.lengths[file] // stride) for file in files), initial=0)
     return stored, dict(zip(files, starts, strict=False))
 
@@ -112,15 +150,16 @@ def store_spans(spans: Iterable[Span], steps: int, how: Resampling) -> tuple[Sto
     by_file: dict[FeatureFile, list[Span]] = defaultdict(list)
     for span in dict.fromkeys(spans):
         by_file[span.file].append(span)
-    files = sorted(by_file, key=lambda file: file.path)
+    files = sorted(by_file)
     for group in by_file.values():
         group.sort(key=lambda span: (span.start, span.stop or 0))
     ordered = [span for file in files for span in by_file[file]]
-    stored = _cached(
-        files,
-        [steps, how, [[(span.start, span.stop) for span in by_file[file]] for file in files]],
-        lambda shapes: span_problems(ordered, shapes),
-        lambda file, array: (resample(array[span.start : span.stop], steps, how) for span in by_file[file]),
+    cut = _Cut(
+        recipe=[steps, how, [[(span.start, span.stop) for span in by_file[file]] for file in files]],
+        take=lambda file, rows: (resample(rows[span.start : span.stop], steps, how) for span in by_file[file]),
+        count=lambda file, _: steps * len(by_file[file]),
+        exact=False,
     )
+    stored = _cached(files, cut, lambda shapes: span_problems(ordered, shapes))
     stored.values = stored.values.view(len(ordered), steps, -1)
     return stored, {span: row for row, span in enumerate(ordered)}

@@ -1,77 +1,166 @@
-"""Finding a feature file, and reading it without unpickling anything."""
+"""Reading one video's features from any container, without unpickling anything."""
 
 import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+from safetensors import safe_open
 
 from ...errors import InputError
-from ..finding import FileFinder
 from ..records import FeatureFile
+from .lazy import BLOCK_ROWS, HDF5Rows, LazyRows, LMDBRows, is_lmdb, kept_axes
 
 MAX_FEATURE_ROWS = 2_000_000
-BLOCK_ROWS = 8192
+SUFFIXES = (".npy", ".pt", ".npz", ".safetensors", ".h5", ".hdf5", ".pth")
+Rows = np.ndarray | LazyRows
+Entries = Mapping[str, Callable[[], Any]]
+"""The arrays in a file by name, each as a function that reads it. A file of one unnamed array has the name ""."""
 
 
-def features_folder(root: Path, features: Path | None) -> Path:
-    """The folder of feature files. `--features` may name that folder, or the one that holds features/."""
-    if features is None:
-        return root / "features"
-    return features / "features" if (features / "features").is_dir() else features
-
-
-class FeatureFinder:
-    """The feature files in a folder. A video that has none gets the first of the `suffixes`, and is missing."""
-
-    def __init__(self, folder: Path, suffixes: tuple[str, ...] = (".npy", ".pt"), channels_first: bool = False) -> None:
-        self._folder = folder
-        self._suffixes = suffixes
-        self._channels_first = channels_first
-        self._files = FileFinder(folder, lambda path: path.suffix.lower() in suffixes and not path.is_dir())
-
-    def find(self, video: str, exactly: bool = False) -> FeatureFile:
-        """`exactly` is for an id that another id equals in all but its letter case."""
-        named = [self._folder / (video + suffix) for suffix in self._suffixes]
-        found = next(filter(Path.is_file, named), None) if exactly else self._files.find(video)
-        return FeatureFile(found or named[0], self._channels_first)
-
-
-def _load(path: Path) -> np.ndarray:
-    if path.suffix.lower() == ".pt":
-        tensor = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path)).detach()
-        return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
-    if path.suffix.lower() == ".npz":
-        with np.load(path, allow_pickle=False) as archive:
-            array = archive["arr_0"]
-        return array[0] if array.ndim == 3 else array
-    return np.load(path, mmap_mode="r", allow_pickle=False)
-
-
-def open_features(file: FeatureFile) -> np.ndarray:
-    """The [T, C] array, memory-mapped where the format allows."""
-    path = file.path
+def stamp(path: Path) -> list[int] | None:
+    """It changes when the file does. None if there is none."""
+    path = path / "data.mdb" if path.is_dir() else path
     if not path.is_file():
-        raise InputError(f"{path}: feature file is missing. Download or extract it, or point --features at its folder.")
+        return None
+    status = path.stat()
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+def _as_array(tensor: torch.Tensor) -> np.ndarray:
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).detach().numpy()
+
+
+def _torch_entries(path: Path) -> Entries:
+    stored = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+    tensors = stored if isinstance(stored, dict) else {"": stored}
+    return {str(name): partial(_as_array, value) for name, value in tensors.items() if torch.is_tensor(value)}
+
+
+def _npz_entries(path: Path) -> Entries:
+    archive = np.load(path, allow_pickle=False)
+    return {name: partial(archive.__getitem__, name) for name in archive.files}
+
+
+def _safetensors_entries(path: Path) -> Entries:
+    file = safe_open(path, "pt")
+    return {name: partial(lambda name: _as_array(file.get_tensor(name)), name) for name in file.keys()}  # noqa: SIM118
+
+
+class _Dataset:
+    """What is known of an HDF5 dataset without reading it."""
+
+    def __init__(self, dataset: Any) -> None:
+        self.name: str = dataset.name
+        self.shape: tuple[int, ...] = dataset.shape
+        self.dtype: np.dtype = dataset.dtype
+
+    def __call__(self) -> "_Dataset":
+        return self
+
+
+def _hdf5_entries(path: Path) -> Entries:
+    import h5py
+
+    entries = {}
+
+    def note(name: str, node: Any) -> None:
+        if isinstance(node, h5py.Dataset):
+            entries[name] = _Dataset(node)
+
+    with h5py.File(path, "r") as file:
+        file.visititems(note)
+    return entries
+
+
+_READERS: dict[str, Callable[[Path], Entries]] = {
+    ".pt": _torch_entries,
+    ".pth": _torch_entries,
+    ".npz": _npz_entries,
+    ".safetensors": _safetensors_entries,
+    ".h5": _hdf5_entries,
+    ".hdf5": _hdf5_entries,
+}
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        array = _load(path)
+        yield
+    except InputError:
+        raise
     except Exception:  # Each format has its own family of errors for a damaged file.
         raise InputError(
             f"{path}: feature file is truncated, damaged or not one plain array. Download or extract it again."
         ) from None
-    if array.ndim != 2 or 0 in array.shape or array.dtype.kind not in "fiu":
+
+
+def _read_entries(path: Path) -> Entries:
+    with _reading(path):
+        if reader := _READERS.get(path.suffix.lower()):
+            return reader(path)
+        return {"": partial(np.load, path, mmap_mode="r", allow_pickle=False)}
+
+
+@lru_cache(maxsize=1)
+def _remembered_entries(path: Path, _stamp: str) -> Entries:
+    return _read_entries(path)
+
+
+def entries_of_store(path: Path) -> Entries:
+    """For a file of many videos, whose list of contents should not be read anew for each."""
+    return _remembered_entries(path, str(stamp(path)))
+
+
+def _entry(file: FeatureFile) -> Any:
+    entries = entries_of_store(file.path) if file.key else _read_entries(file.path)
+    names = [name for name in (file.key, "arr_0") if name in entries] or ([] if file.key else list(entries))
+    if not names or (len(names) > 1 and not file.key):
+        raise InputError(
+            f"{file}: is not one plain array, but holds {len(names)}: {', '.join(names[:5])}. Save the features alone."
+        )
+    with _reading(file.path):
+        return entries[names[0]]()
+
+
+def _as_rows(file: FeatureFile, found: Any) -> Rows:
+    axes = kept_axes(found.shape)
+    if len(axes) != 2 or 0 in found.shape or found.dtype.kind not in "fiu":
         wanted = "[channels, time]" if file.channels_first else "[time, channels]"
-        raise InputError(f"{path}: holds {array.dtype} of shape {list(array.shape)}. Save numbers as {wanted}.")
-    array = array.T if file.channels_first else array
-    if len(array) > MAX_FEATURE_ROWS:
-        raise InputError(f"{path}: has more than the limit of {MAX_FEATURE_ROWS:,} rows. Split the video.")
-    return array
+        raise InputError(f"{file}: holds {found.dtype} of shape {list(found.shape)}. Save numbers as {wanted}.")
+    if isinstance(found, _Dataset):
+        return HDF5Rows(file, found.name, found.shape, found.dtype)
+    array = found.reshape([found.shape[axis] for axis in axes])
+    return array.T if file.channels_first else array
 
 
-def require_finite(file: FeatureFile, array: np.ndarray) -> None:
-    for start in range(0, len(array), BLOCK_ROWS):
+def open_features(file: FeatureFile) -> Rows:
+    """The rows [T, C]. Where the format allows, they are read only as they are sliced."""
+    if stamp(file.path) is None:
+        raise InputError(f"{file}: feature file is missing. Download or extract it, or point --features at its folder.")
+    rows = LMDBRows(file) if is_lmdb(file.path) else _as_rows(file, _entry(file))
+    if len(rows) > MAX_FEATURE_ROWS:
+        raise InputError(f"{file}: has more than the limit of {MAX_FEATURE_ROWS:,} rows. Split the video.")
+    return rows
+
+
+def blocks_of(rows: Rows) -> Iterator[np.ndarray]:
+    """All the stored values, part by part."""
+    if isinstance(rows, LazyRows):
+        return rows.stored_blocks()
+    return (rows[start : start + BLOCK_ROWS] for start in range(0, len(rows), BLOCK_ROWS))
+
+
+def require_finite(file: FeatureFile, rows: Rows) -> None:
+    done = 0
+    for block in blocks_of(rows):
         with np.errstate(over="ignore"):
-            finite = np.isfinite(array[start : start + BLOCK_ROWS].astype(np.float32, copy=False)).all(axis=1)
+            finite = np.isfinite(block.astype(np.float32, copy=False)).all(axis=1)
         if not finite.all():
-            row = start + int(finite.argmin())
-            raise InputError(f"{file.path}: NaN or infinite features at time step {row}. Extract this video again.")
+            row = done + int(finite.argmin())
+            raise InputError(f"{file}: NaN or infinite features at time step {row}. Extract this video again.")
+        done += len(block)

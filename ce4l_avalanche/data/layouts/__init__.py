@@ -1,17 +1,35 @@
 """One module for each data layout, and the choice among them."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 
 from ...errors import InputError
 from ...parts import class_of
 from ..layout import Layout
-from .egoexolearn import META, EgoExoLearn
+from .assembly101 import Assembly101
+from .best import BEST
+from .class_folders import ClassFolders
+from .egoexolearn import EgoExoLearn
+from .egtea import EGTEA
+from .epic_kitchens import EpicKitchens
 from .mstcn import MSTCNData
 from .own import OwnData
+from .ucf101 import UCF101
 
-BUILT_IN: dict[str, type[Layout]] = {"MSTCNData": MSTCNData, "EgoExoLearn": EgoExoLearn, "OwnData": OwnData}
+BUILT_IN: dict[str, type[Layout]] = {
+    "MSTCNData": MSTCNData,
+    "EgoExoLearn": EgoExoLearn,
+    "Assembly101": Assembly101,
+    "EpicKitchens": EpicKitchens,
+    "EGTEA": EGTEA,
+    "BEST": BEST,
+    "UCF101": UCF101,
+    "ClassFolders": ClassFolders,
+    "OwnData": OwnData,
+}
 """By gin name. Of those that recognise a folder, the first reads it: an MS-TCN folder has a videos.csv too."""
+_DATA_PACKAGE = __name__.rpartition(".")[0]
 
 
 def _users_layouts() -> list[type[Layout]]:
@@ -20,19 +38,36 @@ def _users_layouts() -> list[type[Layout]]:
     family = Layout.__subclasses__()
     for layout in family:
         family += layout.__subclasses__()
-        if "recognises" in vars(layout) and not layout.__module__.startswith(f"{__name__}."):
+        if "recognises" in vars(layout) and not layout.__module__.startswith(f"{_DATA_PACKAGE}."):
             found[layout.__module__, layout.__qualname__] = layout
     return list(found.values())
 
 
-def _recognise(root: Path) -> type[Layout]:
+def _candidates(root: Path) -> list[type[Layout]]:
     ours = [layout for layout in BUILT_IN.values() if layout.recognises(root)]
-    candidates = [layout for layout in _users_layouts() if layout.recognises(root)] + ours[:1]
+    return [layout for layout in _users_layouts() if layout.recognises(root)] + ours[:1]
+
+
+def _data_folder(given: Path, kind: type[Layout] | None) -> Path:
+    """The folder itself, or else the only one below it that is recognised."""
+
+    def holds_data(folder: Path) -> bool:
+        return os.access(folder, os.R_OK | os.X_OK) and bool(kind.recognises(folder) if kind else _candidates(folder))
+
+    if holds_data(given):
+        return given
+    below = [folder for folder in sorted(given.iterdir()) if folder.is_dir() and holds_data(folder)]
+    if len(below) > 1:
+        raise InputError(f"{given}: holds several data sets: {', '.join(f.name for f in below)}. Give one of those.")
+    return below[0] if below else given
+
+
+def _recognise(root: Path) -> type[Layout]:
+    candidates = _candidates(root)
     if not candidates:
         raise InputError(
-            f"{root}: not a known data layout. Give the folder that holds {META} (EgoExoLearn), "
-            "groundTruth/ and mapping.txt (MS-TCN), or videos.csv (your own data). "
-            "For a layout of your own, add --import MODULE."
+            f"{root}: not a known data layout. Give the folder of a data set that docs/data.md lists, or one with "
+            "videos.csv (your own data). For a layout of your own, add --import MODULE."
         )
     if len(candidates) > 1:
         names = [layout.__name__ for layout in candidates]
@@ -50,14 +85,19 @@ def open_layout(
     layout: Callable[..., Layout] | None = None,
 ) -> Layout:
     """Open a data folder with `layout`, or else with the layout that recognises it."""
-    for given in (data, features):
-        if given is not None and not (given and Path(given).expanduser().is_dir()):
-            raise InputError(f"{str(given)!r} is not a folder. Check the path.")
-    root = Path(data).expanduser()
-    layout = layout or _recognise(root)
-    kind = class_of(layout)
-    if not (isinstance(kind, type) and issubclass(kind, Layout)):
+    if not (data and Path(data).expanduser().is_dir()):
+        raise InputError(f"{str(data)!r} is not a folder. Check the path.")
+    if features is not None and not (features and Path(features).expanduser().exists()):
+        raise InputError(f"{str(features)!r} is not a folder or a file of features. Check the path.")
+    if layout is not None and not (isinstance(class_of(layout), type) and issubclass(class_of(layout), Layout)):
         raise InputError(f"The layout is {layout!r}. It must be a subclass of ce4l_avalanche.data.Layout.")
-    if split is not None and not kind.numbered_splits:
-        raise InputError(f"{root}: only the MS-TCN layout has numbered splits. Leave out the split setting.")
-    return layout(root, None if features is None else Path(features).expanduser(), split)
+    given = Path(data).expanduser()
+    root = _data_folder(given, layout and class_of(layout))
+    layout = layout or _recognise(root)
+    if split is not None and not class_of(layout).numbered_splits:
+        raise InputError(f"{root}: this data has no numbered splits. Leave out the split setting.")
+    if features is None and not any(root.glob("features*")) and any(given.glob("features*")):
+        features = given
+    opened = layout(root, None if features is None else Path(features).expanduser(), split)
+    opened.download = given
+    return opened

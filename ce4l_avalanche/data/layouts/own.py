@@ -1,13 +1,15 @@
 """Your own data: videos.csv, segments.csv, and optionally pairs.csv and queries.csv."""
 
 import unicodedata
+from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 
 from ...errors import InputError, UnavailableError, suggest
-from ..derived import by_video, checked_pairs, clip_span, numbered_segments
-from ..fields import frame_rate, repeated_video
+from ..derived import by_video, checked_pairs, clip_span
+from ..fields import UNNAMED, frame_rate, repeated_video, split_name
 from ..layout import Layout
 from ..questions import narrations_by_video
 from ..records import SPLITS, Pair, Query, Records, Segment, Span, Video
@@ -36,11 +38,13 @@ class OwnData(Layout):
     @cached_property
     def _videos(self) -> dict[str, Video]:
         videos: dict[str, Video] = {}
-        for row in read_table(self.root / "videos.csv", ["video", "task", "view", "split"]):
+        for row in read_table(self.root / "videos.csv", ["video"]):
             self._refused.add(row.get("video"))
             with self.collecting():
                 name = row.text("video")
-                place = row.name("task"), row.text("view"), row.text("split")
+                task = row.name("task") if "task" in row.cells else UNNAMED
+                view = row.text("view") if "view" in row.cells else UNNAMED
+                place = task, view, self._split(row)
                 columns = row.others("video", "task", "view", "split", "fps")
                 video = self.make_video(name, *place, frame_rate(row), row.where, columns)
                 if name in videos:
@@ -50,6 +54,35 @@ class OwnData(Layout):
                     self._given_fps.add(name)
         self._refused -= set(videos)
         return videos
+
+    @cached_property
+    def _segment_rows(self) -> list[Row]:
+        return self._table("segments.csv", ["video", "label"])
+
+    @cached_property
+    def _splits_of_segments(self) -> dict[str, set[str]]:
+        """By video, those that segments.csv gives. A segment that gives none has ""."""
+        splits = defaultdict(set)
+        with suppress(InputError):  # `segments` reports it, and `ce4l extract` does not need that file.
+            for row in self._segment_rows:
+                splits[unicodedata.normalize("NFC", row.get("video"))].add(row.get("split"))
+        return splits
+
+    def _split(self, row: Row) -> str:
+        """A video whose segments all name one split is in that. One with segments of several counts as training."""
+        given = self._splits_of_segments.get(unicodedata.normalize("NFC", row.text("video")), set())
+        if given and "" not in given:
+            splits = {
+                split_name(split, f"{self.root / 'segments.csv'}, video {row.text('video')!r}") for split in given
+            }
+            return splits.pop() if len(splits) == 1 else "train"
+        if not row.get("split") and not given and any(map(any, self._splits_of_segments.values())):
+            return "train"  # It has no segment, and is left out.
+        if "split" not in row.cells:
+            raise InputError(
+                f"{self.root / 'videos.csv'}: no column named split. Add it, or give every segment a split."
+            )
+        return row.text("split")
 
     def videos(self) -> list[Video]:
         return sorted(self._videos.values(), key=lambda video: video.name)
@@ -64,7 +97,9 @@ class OwnData(Layout):
             raise InputError(f"{row.where}: video {name!r} is not in videos.csv. Add it there.{hint}")
         return self._videos[name]
 
-    def _clip(self, row: Row, video: Video, prefix: str = "") -> tuple[Span, tuple[float, float] | None]:
+    def _clip(
+        self, row: Row, video: Video, prefix: str = "", may_be_empty: bool = False
+    ) -> tuple[Span, tuple[float, float] | None]:
         """The rows and seconds of `start,end` or `start_frame,end_frame`."""
         if row.get(f"{prefix}start_frame") and not row.get(f"{prefix}start"):
             start: float = row.integer(f"{prefix}start_frame")
@@ -81,14 +116,14 @@ class OwnData(Layout):
                 seconds = frame_second(times, int(start), video.rate), frame_second(times, int(end), video.rate)
                 return clip_span(video, seconds[0] * video.rate, seconds[1] * video.rate, row.where), seconds
         else:
-            start, end = seconds = row.number(f"{prefix}start"), row.number(f"{prefix}end")
+            start, end = seconds = row.seconds(f"{prefix}start"), row.seconds(f"{prefix}end")
             if video.rate is None and video.features.path.exists():
                 raise InputError(
                     f"{self.root / 'videos.csv'}: times in seconds need the features' rows per second. "
                     "Fill in an fps column for every video."
                 )
             scale = video.rate or 1.0
-        if not 0 <= start < end:
+        if start < 0 or (end <= start and not may_be_empty):
             raise InputError(
                 f"{row.where}: runs from {start} to {end}. It must start at 0 or later, and before it ends."
             )
@@ -100,19 +135,19 @@ class OwnData(Layout):
         return read_table(self.root / name, columns)
 
     def segments(self) -> Records[Segment]:
-        rows = self._table("segments.csv", ["video", "label"])
+        rows = self._segment_rows
         if not any({"start" + unit, "end" + unit} <= set(row.cells) for row in rows for unit in ("", "_frame")):
             raise InputError(f"{self.root / 'segments.csv'}: add the columns start,end or start_frame,end_frame.")
-        found = {}
+        named = []
         for row in rows:
             with self.collecting():
-                video, label = self._video(row), row.name("label")
-                span, seconds = self._clip(row, video)
-                key = (video.name, span.start, seconds or (0, span.stop), label)
-                if key in found:
-                    raise InputError(f"{row.where}: repeats an earlier segment. Delete one.")
-                found[key] = Segment(*video.place, video, span, seconds, 0, row.get("text") or label.replace("_", " "))
-        return numbered_segments([(key[-1], found[key]) for key in sorted(found)], len(self._videos))
+                video = self._video(row)
+                label = row.name("label")
+                split = split_name(row.get("split") or video.split, row.where)
+                span, seconds = self._clip(row, video, may_be_empty=True)
+                text = row.get("text") or label.replace("_", " ")
+                named.append((label, Segment(video.task, video.view, split, video, span, seconds, 0, text)))
+        return self.number_segments(named)
 
     def pairs(self) -> Records[Pair]:
         """A pair takes the later split of its clips, so a held-out clip is never trained on."""

@@ -17,6 +17,7 @@ from ..layouts.egoexolearn.language import MOMENTS, QUESTIONS
 from ..records import Records
 from . import signals
 from .demo_labels import write_demo_labels
+from .stand_ins import copy_labels, write_stand_ins
 
 FORMAT = 1
 DEFAULT_DIM = 64
@@ -47,27 +48,46 @@ def _folders_needed(out: Path, read: Reader) -> list[str]:
     return [name for name in _WRITERS if out / name in used]
 
 
-def simulate(
-    out: Path, annotations: Path | None = None, read: Reader | None = None, footage: bool = True, dim: int = DEFAULT_DIM
-) -> None:
-    """Write a whole data folder: EgoExoLearn's annotations or invented ones, and features to match.
+def _simulate_any(source: Layout, out: Path, dim: int, marker: dict[str, Any]) -> None:
+    if source.root.resolve() != out.resolve():
+        copy_labels(source.root, out)
+    if not type(source).recognises(out):
+        raise InputError(f"{source.root}: has no files of labels to copy, so there is nothing to simulate.")
+    layout = open_layout(out, split=source.split, layout=type(source))
+    for folder in write_stand_ins(layout, dim):
+        write_json(folder / SIMULATED_MARKER, marker)
+    raise_problems(layout.problems)
 
-    :param read: how a scenario reads its records. Only their features are written; without it, all are.
+
+def simulate(
+    out: Path,
+    annotations: Path | None = None,
+    read: Reader | None = None,
+    footage: bool = True,
+    dim: int = DEFAULT_DIM,
+    split: str | None = None,
+) -> None:
+    """Write a whole data folder: a data set's annotations or invented ones, and features to match.
+
+    :param read: how a scenario reads its records. Of EgoExoLearn's kinds of features, only theirs are written.
     :param footage: whether to render the videos too.
     :param dim: the features' width.
+    :param split: which of the data set's splits.
     """
     require_range(2, 4096, dim=dim)
-    if annotations is not None and not EgoExoLearn.recognises(open_layout(annotations).root):
-        raise InputError(f"{annotations}: is not EgoExoLearn. Give the folder that holds {names.META}.")
-    marker = {"format": FORMAT, "simulated": True, "labels": "invented" if annotations is None else "EgoExoLearn"}
+    source = None if annotations is None else open_layout(annotations, split=split)
+    marker = {"format": FORMAT, "simulated": True, "labels": source.name if source else "invented"}
     ours = (out / SIMULATED_MARKER).exists() and read_json(out / SIMULATED_MARKER) == marker
     if out.exists() and any(out.iterdir()) and not ours:
         raise InputError(f"{out}: already holds other files. Give a new or empty folder.")
     write_json(out / SIMULATED_MARKER, marker)
-    if annotations is None:
+    if source is None:
         write_demo_labels(out)
-    elif annotations.resolve() != out.resolve():
-        _copy_annotations(annotations, out)
+    elif not isinstance(source, EgoExoLearn):
+        _simulate_any(source, out, dim, marker)
+        return
+    elif source.root.resolve() != out.resolve():
+        _copy_annotations(source.root, out)
 
     writers = [_WRITERS[name] for name in (_WRITERS if read is None else _folders_needed(out, read))]
     if footage and annotations is None:  # 120 hours of stand-in video would prove nothing that the demo's does not.

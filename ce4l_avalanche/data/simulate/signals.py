@@ -14,27 +14,27 @@ from ..records import Video
 FRAME_SIZE, FRAME_RATE = 32, 5
 
 
-def _rng(*key: object) -> np.random.Generator:
+def seeded(*key: object) -> np.random.Generator:
     return np.random.default_rng(zlib.crc32(repr(key).encode()))
 
 
-def _observe(name: str, task: str, view: str, signal: np.ndarray) -> np.ndarray:
+def observe(name: str, task: str, view: str, signal: np.ndarray) -> np.ndarray:
     """What a camera makes of a [T, C] signal: its view's distortion, the task's scenery, and noise."""
     dim = signal.shape[1]
-    mixing = np.eye(dim) + 0.7 * _rng(view).normal(size=(dim, dim)) / np.sqrt(dim)
-    scenery = 0.5 * _rng(task).normal(size=dim) + 0.2 * _rng(name, "light").normal(size=dim)
-    noise = 2 * _rng(name).standard_normal(signal.shape, dtype=np.float32)
+    mixing = np.eye(dim) + 0.7 * seeded(view).normal(size=(dim, dim)) / np.sqrt(dim)
+    scenery = 0.5 * seeded(task).normal(size=dim) + 0.2 * seeded(name, "light").normal(size=dim)
+    noise = 2 * seeded(name).standard_normal(signal.shape, dtype=np.float32)
     return (signal.astype(np.float32) @ mixing.astype(np.float32) + scenery + noise).astype(np.float16)
 
 
 def _save(folder: Path, video: Video, signal: np.ndarray) -> None:
     folder.mkdir(exist_ok=True)
-    torch.save(torch.from_numpy(_observe(video.name, video.task, video.view, signal)), folder / f"{video.name}.pt")
+    torch.save(torch.from_numpy(observe(video.name, video.task, video.view, signal)), folder / f"{video.name}.pt")
 
 
 def write_step_features(layout: EgoExoLearn, dim: int) -> Path:
     records = layout.timelines()
-    looks = _rng("steps").normal(size=(len(records.classes), dim)).astype(np.float32)
+    looks = seeded("steps").normal(size=(len(records.classes), dim)).astype(np.float32)
     for timeline in records.items:
         padding = max(0, (timeline.frames or 0) - len(timeline.labels))
         _save(layout.root / names.I3D, timeline.video, looks[np.pad(timeline.labels, (0, padding))])
@@ -60,7 +60,7 @@ def write_action_features(layout: EgoExoLearn, dim: int) -> Path:
             for kind, ids in zip(("verb", "noun"), labels, strict=True):
                 for word in ids.strip("[]").replace(",", " ").split():
                     if (kind, word) not in looks:
-                        looks[kind, word] = 0.7 * _rng(kind, word).normal(size=dim)
+                        looks[kind, word] = 0.7 * seeded(kind, word).normal(size=dim)
                     signal[start:stop] += looks[kind, word]
         _save(layout.root / names.CLIP, video, signal)
     return layout.root / names.CLIP
@@ -82,8 +82,8 @@ def write_skill_features(layout: EgoExoLearn, dim: int) -> Path:
         clips |= {(layout.root / names.SKILL_EXO / group / f"{take}.npz", task, "exo"): 1.0 for take in range(4)}
     for (path, task, view), skill in clips.items():
         path.parent.mkdir(parents=True, exist_ok=True)
-        signal = np.tile((2 * skill - 1) * _rng(task, "skill").normal(size=dim), (10, 1))
-        np.savez(path, _observe(path.name, task, view, signal)[None])
+        signal = np.tile((2 * skill - 1) * seeded(task, "skill").normal(size=dim), (10, 1))
+        np.savez(path, observe(path.name, task, view, signal)[None])
     return layout.root / names.SKILL_EGO
 
 
@@ -94,15 +94,15 @@ def write_footage(layout: EgoExoLearn, dim: int) -> Path:
     folder = layout.root / "videos"
     folder.mkdir(exist_ok=True)
     for timeline in layout.timelines().items:
-        video, rng = timeline.video, _rng(timeline.video.name)
+        video, rng = timeline.video, seeded(timeline.video.name)
         with av.open(str(folder / f"{video.name}.mp4"), "w") as container:
             stream = container.add_stream("mpeg4", rate=FRAME_RATE)
             stream.width = stream.height = FRAME_SIZE
             for label in timeline.labels[:: int(names.I3D_RATE) // FRAME_RATE]:
-                image = np.tile(_rng(video.task).uniform(60, 190, 3), (FRAME_SIZE, FRAME_SIZE, 1))
+                image = np.tile(seeded(video.task).uniform(60, 190, 3), (FRAME_SIZE, FRAME_SIZE, 1))
                 cell = 14 if video.view == "ego" else 11
                 top, left = rng.integers(FRAME_SIZE - 2 * cell + 1, size=2)
-                pattern = _rng("pattern", int(label)).uniform(0, 255, (2, 2, 3)).repeat(cell, 0).repeat(cell, 1)
+                pattern = seeded("pattern", int(label)).uniform(0, 255, (2, 2, 3)).repeat(cell, 0).repeat(cell, 1)
                 image[top : top + 2 * cell, left : left + 2 * cell] = pattern
                 pixels = (image + rng.normal(0, 12, image.shape)).clip(0, 255).astype(np.uint8)
                 container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))

@@ -8,9 +8,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ....errors import InputError, UnavailableError
+from ....errors import InputError, UnavailableError, require_choice
 from ...derived import ANTICIPATION_GAP_SECONDS, PLAN_STEPS, Candidate, checked_pairs, clip_span, context_span, windows
-from ...features.containers import FeatureFinder
+from ...features.finder import FeatureFinder
 from ...fields import safe_id
 from ...files import read_json, read_lines
 from ...layout import PAPER_STRIDE, Layout
@@ -42,6 +42,7 @@ SKILL_ACTIONS |= dict.fromkeys(("13", "14", "15"), ("task4", "131415"))
 class EgoExoLearnBenchmarks(Layout):
     name = "EgoExoLearn"
     stride = PAPER_STRIDE
+    evaluator = "egoexolearn"
     videos_have_splits = False
     associates_footage = True
     footage_is_seekable = True
@@ -162,6 +163,7 @@ class EgoExoLearnBenchmarks(Layout):
 
     def _action_classes(self, target: str) -> tuple[dict[int, int], list[str]]:
         """Taxonomy id -> class, which is the id's line in the list of valid ones, and the class names."""
+        require_choice("On EgoExoLearn, target", target, ("verb", "noun"))
         ids: dict[int, int] = {}
         for where, line in read_lines(self._action_folder() / f"valid_{target}s.txt"):
             if not line.isdecimal() or int(line) in ids:

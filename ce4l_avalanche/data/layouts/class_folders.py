@@ -1,0 +1,58 @@
+"""Any tree <split>/<class>/<clip> of videos or feature files."""
+
+import unicodedata
+from dataclasses import replace
+from pathlib import Path
+
+from ..features.containers import SUFFIXES
+from ..fields import SPLIT_NAMES, UNNAMED
+from ..records import SPLITS, FeatureFile, Video
+from ..video.decoding import is_footage
+from ..whole_clips import WholeClips
+
+
+def _visible(folder: Path) -> list[Path]:
+    return [path for path in sorted(folder.iterdir()) if not path.name.startswith((".", "__MACOSX"))]
+
+
+def _split_folders(root: Path) -> dict[Path, str]:
+    named = {path: SPLIT_NAMES.get(path.name.lower(), path.name.lower()) for path in _visible(root)}
+    return {path: split for path, split in named.items() if split in SPLITS and path.is_dir()}
+
+
+class ClassFolders(WholeClips):
+    """A clip is a video file, a folder of numbered images, or a feature file [T, C].
+
+    :param fps: the frame rate of folders of images.
+    """
+
+    name = "class folders"
+
+    def __init__(
+        self, root: Path, features: Path | None = None, split: str | int | None = None, fps: float | None = None
+    ) -> None:
+        super().__init__(root, features, split)
+        self.fps = fps
+
+    @classmethod
+    def is_here(cls, root: Path) -> bool:
+        training = [path for path, split in _split_folders(root).items() if split == "train"]
+        return any(path.is_dir() for folder in training for path in _visible(folder))
+
+    @property
+    def footage_folder(self) -> Path:
+        return self.root
+
+    def clips(self) -> list[tuple[Video, str]]:
+        clips = {}
+        for folder, split in _split_folders(self.root).items():
+            for path in (path for group in _visible(folder) if group.is_dir() for path in _visible(group)):
+                has_features = path.suffix.lower() in SUFFIXES and path.is_file()
+                if has_features or is_footage(path):
+                    name = f"{folder.name}/{path.parent.name}/{path.name if path.is_dir() else path.stem}"
+                    video = self.make_video(name, UNNAMED, UNNAMED, split, self.fps)
+                    if has_features and not video.features.path.exists():
+                        video = replace(video, features=FeatureFile(path))
+                    if has_features or name not in clips:  # A clip may be there in both forms.
+                        clips[name] = video, unicodedata.normalize("NFC", path.parent.name)
+        return list(clips.values())
