@@ -2,15 +2,20 @@
 
 from .base import AdaptedModel, Features, Slot
 from .clips import ClipClassifier, ClipRegressor
-from .heads import MSTCN, RelationNetwork
+from .heads import EDTCN, MSTCN, ASFormer, AttentiveProbe, LinearProbe, MSTCNPlus, RelationNetwork
 from .segmenter import Segmenter
 
 __all__ = [
+    "EDTCN",
     "MSTCN",
+    "ASFormer",
     "AdaptedModel",
+    "AttentiveProbe",
     "ClipClassifier",
     "ClipRegressor",
     "Features",
+    "LinearProbe",
+    "MSTCNPlus",
     "RelationNetwork",
     "Segmenter",
     "Slot",
