@@ -1,6 +1,7 @@
 """Features in every container, and the cache that is filled from them."""
 
 import pickle
+import re
 import shutil
 from types import SimpleNamespace
 
@@ -129,16 +130,20 @@ FAULTS = {
         truncate(root / "features/data.mdb"),
     ),
     "no features for frame": lambda root, a: write_lmdb(root / "features", without_frames(a)),
+    "astype": lambda root, a: write_lmdb(
+        root / "features", {k: row.astype(float).tobytes() for k, row in by_frame(a).items()}
+    ),
     "leading zeros": lambda root, a: write_lmdb(root / "features", by_frame(a, "{}/{}")),
     "not raw float32": lambda root, a: write_lmdb(root / "features", dict.fromkeys(by_frame(a), pickle.dumps(Bomb()))),
 }
 
 
 @pytest.mark.parametrize("message", FAULTS)
-def test_a_faulty_container_is_named(own, message):
+def test_a_faulty_container_is_named(own, ce4l, message):
     FAULTS[message](own, take_out(own))
     with pytest.raises(InputError, match=message):
         SCENARIOS["recognition"](own)
+    assert re.search(message, ce4l("check", own, code=2))
 
 
 def test_half_precision_stays_half_and_changes_nothing(own, tmp_path, monkeypatch):

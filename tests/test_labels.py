@@ -51,6 +51,18 @@ def test_no_task_no_view_and_a_split_for_each_segment(own, ce4l):
             SCENARIOS[scenario](own)
 
 
+def test_held_out_segments_within_training_segments_are_counted(own):
+    header, *rows = read_csv(own / "segments.csv")
+    near_copy = [rows[0][0], 0, float(rows[0][2]) + 0.01, rows[0][3], "test"]
+    write_csv(own / "segments.csv", [[*header, "split"], *rows, near_copy])
+    assert "1 held-out segments lie mostly within training segments" in recognition(own).notes
+
+
+def test_a_background_of_another_type_than_the_labels_is_refused():
+    with pytest.raises(InputError, match="background is '0'"):
+        segmentation_scores([[0, 1]], [[0, 1]], background="0")
+
+
 def test_splits_by_segment_that_keep_videos_whole(data, own):
     splits = {row[0]: row.pop(3) for row in read_csv(own / "videos.csv")}
     write_csv(own / "videos.csv", [row[:3] + row[4:] for row in read_csv(own / "videos.csv")])

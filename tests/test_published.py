@@ -183,7 +183,7 @@ def simulated(name, tmp_path, ce4l):
     [
         ("assembly101", "segmentation", "TSM_features/C10095_rgb/data.mdb"),
         ("epic_kitchens", "recognition", "rgb/data.mdb"),
-        ("egtea", "recognition", "rgb/data.mdb"),
+        ("egtea", "recognition", "TSN-C_3_egtea_action_CE_s1_rgb_model_best_fcfull_hd/data.mdb"),
         ("breakfast", "segmentation", "features/P16_cam01_P16_tea.npy"),
         ("best", "skill", "features/8bSNRBVMkX0_rgb.npz"),
         ("ucf101", "recognition", "features/HandstandPushups/v_HandStandPushups_g01_c01.npy"),
@@ -264,8 +264,9 @@ def test_epic_kitchens_frames_labels_and_a_videos_csv(tmp_path):
     with pytest.raises(InputError, match="only for recognition and anticipation"):
         ContinualSegmentation(tmp_path)
 
-    (tmp_path / "videos.csv").write_text("video,task\nP01_01,mine\nP01_11,mine\n")
+    (tmp_path / "videos.csv").write_text("video,task,fps\nP01_01,mine,25\nP01_11,mine,25\n")
     benchmark = ContinualRecognition(tmp_path)
+    assert benchmark.val_stream[0].dataset[0][0][0, 0] == 123.5
     assert benchmark.tasks == ["mine"] and "1 videos are not in videos.csv and are left out" in benchmark.notes
 
 
@@ -324,6 +325,18 @@ def test_videos_in_class_folders_are_extracted_and_run(tmp_path, ce4l, form):
     assert "6 videos extracted" in ce4l("extract", data, "--encoder=footage:BarReader", "--fps=1")
     assert "recognition: can run" in ce4l("check", data)
     assert [len(task.dataset) for task in ContinualRecognition(data).train_stream] == [2, 2]
+
+
+def test_a_videos_csv_above_the_labels_and_the_wrong_gin_file(tmp_path, ce4l):
+    folder = small("epic_kitchens", tmp_path)
+    (folder / "videos.csv").write_text("video,task\nfoo,a\n")
+    assert "Use ids such as 'P" in ce4l("check", folder, code=2)
+    (folder / "videos.csv").write_text("video,split\nP09_01,test\nP09_02,train\n")
+    printed = ce4l("check", folder)
+    assert "2 videos take their split from videos.csv" in printed
+    assert "planning: cannot run. " in printed and "has labels only for recognition and anticipation" in printed
+    files = ["--gin=gin/datasets/egtea.gin", "--gin=gin/methods/er.gin"]
+    assert "does not hold the files of EGTEA" in ce4l("run", *files, "--data", folder, code=2)
 
 
 def test_several_data_sets_below_a_folder(tmp_path, ce4l):

@@ -28,7 +28,7 @@ def require_references(pairs: Sequence[Pair]) -> None:
     if lacking := next((pair for pair in pairs if not pair.references), None):
         raise UnavailableError(
             f"{lacking.better.where}: RN and TL need a reference clip for every pair. "
-            "Download release_feature_exo_i3d, or fill in the reference column of pairs.csv."
+            "EgoExoLearn has them in release_feature_exo_i3d, and your own data in the reference column of pairs.csv."
         )
 
 

@@ -54,6 +54,7 @@ class ActionTables(ClipsOnly):
 
     scenarios = "recognition and anticipation, since its segments overlap"
     videos_have_splits = False
+    lmdb_name = "rgb"
     how_to_get_features = "Download RULSTM's rgb LMDB into this folder, or point --features at it."
 
     def __init__(
@@ -83,7 +84,7 @@ class ActionTables(ClipsOnly):
     def _lmdb(self) -> Path:
         """It need not exist."""
         found = [self.features_root] if is_lmdb(self.features_root) else self.lmdbs(self.is_its_lmdb)
-        return found[0] if found else self.features_root / "rgb"
+        return found[0] if found else self.features_root / self.lmdb_name
 
     def _video(self, name: str, split: str, where: str) -> Video | None:
         columns = self.properties(name)
@@ -118,7 +119,7 @@ class ActionTables(ClipsOnly):
         # Two rows repeat each other only if their whole actions agree, whichever word is the label.
         records = self.number_segments(named, labels)
         records.tasks = with_both_splits(records.items)
-        self.note_unlisted(records, list(self._videos.values()).count(None))
+        self.note_table(records, list(self._videos.values()).count(None))
         return records
 
     def segments(self) -> Records[Segment]:

@@ -56,6 +56,19 @@ def by_video(segments: Records[Segment]) -> dict[Video, list[Segment]]:
     return dict(sorted(grouped.items(), key=lambda entry: entry[0].name))
 
 
+def _mostly_trained_on(segments: Sequence[Segment]) -> int:
+    training = defaultdict(list)
+    for span in (segment.span for segment in segments if segment.split == "train"):
+        training[span.file].append((span.start, span.stop or 0))
+    bounds = {file: np.array(found).T for file, found in training.items()}
+    count = 0
+    for span in (segment.span for segment in segments if segment.split != "train" and segment.span.file in bounds):
+        starts, stops = bounds[span.file]
+        shared = np.minimum(stops, span.stop or 0) - np.maximum(starts, span.start)
+        count += bool(2 * shared.max() > (span.stop or 0) - span.start)
+    return count
+
+
 def numbered_segments(named: Sequence[tuple[str, Segment]], videos: int) -> Records[Segment]:
     """Give each (class name, segment) its class index, by the names' order. `videos` is how many are listed."""
     classes = {name: index for index, name in enumerate(sorted({name for name, _ in named}))}
@@ -67,6 +80,8 @@ def numbered_segments(named: Sequence[tuple[str, Segment]], videos: int) -> Reco
         splits[segment.video.name].add(segment.split)
     shared = sum("train" in found and len(found) > 1 for found in splits.values())
     records.note(shared, "videos have both training and held-out segments")
+    if shared:
+        records.note(_mostly_trained_on(records.items), "held-out segments lie mostly within training segments")
     trained = {segment.label for segment in records.items if segment.split == "train"}
     untrained = [name for name, index in classes.items() if index not in trained]
     records.note(len(untrained), f"labels never occur in training: {', '.join(untrained[:5])}")

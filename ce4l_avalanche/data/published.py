@@ -6,9 +6,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
-from ..errors import UnavailableError
+from ..errors import InputError, UnavailableError
 from .features.lazy import is_lmdb
-from .fields import frame_rate, split_name, view_name
+from .fields import split_name, view_name
 from .layout import Layout
 from .records import Item, Query, Records, Timeline, Video, Window
 from .tables import Row, read_table
@@ -31,6 +31,8 @@ class Published(Layout):
     def __init__(self, root: Path, features: Path | None = None, split: str | int | None = None) -> None:
         super().__init__(root, features, split)
         self._features_given = features is not None
+        self._listed_any = False
+        self._example = ""
 
     @classmethod
     def is_here(cls, root: Path) -> bool:
@@ -53,22 +55,30 @@ class Published(Layout):
         if self._table is None:
             return video
         row = self._table.get(video.name) or self._table.get(Path(video.name).name)
+        self._example = video.name
         if row is None:
             return None
+        self._listed_any = True
         return replace(
             video,
             task=row.name("task") if row.get("task") else video.task,
             view=view_name(row.get("view") or video.view, row.where),
             split=split_name(row.get("split") or video.split, row.where),
-            rate=video.rate if self.extracted.extraction else frame_rate(row) or video.rate,
             columns={**video.columns, **row.others("video", "task", "view", "split", "fps")},
         )
 
     def table_gives_split(self, video: Video) -> bool:
         return bool(self._table and video.name in self._table and self._table[video.name].get("split"))
 
-    def note_unlisted(self, records: Records[Any], count: int) -> None:
-        records.note(count, "videos are not in videos.csv and are left out")
+    def note_table(self, records: Records[Any], unlisted: int) -> None:
+        """Say what a videos.csv has changed."""
+        if unlisted and not self._listed_any:
+            raise InputError(
+                f"{self.download}: videos.csv names none of the videos. Use ids such as {self._example!r}."
+            )
+        records.note(unlisted, "videos are not in videos.csv and are left out")
+        rows = (self._table or {}).values()
+        records.note(sum(bool(row.get("split")) for row in rows), "videos take their split from videos.csv")
 
     def lmdbs(self, wanted: Callable[[str], object]) -> list[Path]:
         """Those with a `wanted` name: in --features, or else in the download, up to three folders down."""
@@ -82,6 +92,9 @@ class ClipsOnly(Published):
 
     scenarios: ClassVar[str]
     """Those that it has, in words."""
+
+    def require_features(self) -> None:
+        """Each scenario first says whether there are labels for it."""
 
     def _refuse(self) -> UnavailableError:
         return UnavailableError(f"{self.root}: {self.name} has labels only for {self.scenarios}.")

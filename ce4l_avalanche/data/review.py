@@ -23,7 +23,7 @@ Source = TypeVar("Source", FeatureFile, Path)
 def _gist(name: str) -> object:
     if re.fullmatch(r"[+-]?\d+([.,]\d*)?", name, re.ASCII):
         return Decimal(name.replace(",", "."))
-    return re.sub(r"[\s_-]+", "", name).casefold()
+    return re.sub(r"[\s_\u200b-\u200d\ufeff-]+", "", name).casefold()
 
 
 def lookalikes(kind: str, names: Iterable[str]) -> list[str]:

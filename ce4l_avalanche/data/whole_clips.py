@@ -33,7 +33,7 @@ class WholeClips(ClipsOnly):
             span = Span(video.features, where=f"{self.root}, video {video.name!r}")
             named.append((label, Segment(*video.place, video, span, None, 0, label.replace("_", " "))))
         records = self.number_segments(named)
-        self.note_unlisted(records, len(self._clips) - len(self._listed))
+        self.note_table(records, len(self._clips) - len(self._listed))
         return records
 
     def counts(self) -> dict[str, dict[str, int]]:

@@ -66,6 +66,12 @@ def segmentation_scores(
     for index, (guess, truth) in enumerate(zip(map(np.asarray, predictions), map(np.asarray, targets), strict=True)):
         if guess.shape != truth.shape or truth.ndim != 1 or not len(truth):
             raise InputError(f"Video {index}: shapes {guess.shape} and {truth.shape}. Give one label for each frame.")
+        if (
+            background is not None
+            and truth.dtype != object
+            and isinstance(background, str) != (truth.dtype.kind == "U")
+        ):
+            raise InputError(f"background is {background!r}, and the labels are {truth.dtype}. Give it as they are.")
         labelled = truth != unlabelled
         correct += int((guess == truth)[labelled].sum())
         frames += int(labelled.sum())

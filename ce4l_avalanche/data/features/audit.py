@@ -1,6 +1,6 @@
 """Judging whether feature files fit each other and their labels."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -8,6 +8,7 @@ from ...errors import InputError, UnavailableError
 from ..files import progress
 from ..records import FeatureFile, Item, Span, Timeline, reference_spans
 from .containers import open_features, require_finite
+from .lazy import LMDBRows, is_lmdb
 
 Shapes = Mapping[FeatureFile, tuple[int, int]]
 
@@ -88,6 +89,20 @@ def length_problems(timelines: Iterable[Timeline], shapes: Shapes) -> list[str]:
     return problems
 
 
+def _holes(spans: Iterable[Span], shapes: Shapes) -> list[str]:
+    """An LMDB need not have every frame, but it must have those that are needed."""
+    by_file = defaultdict(set)
+    for span in spans:
+        by_file[span.file].add(span)
+    problems = []
+    for file in (file for file in by_file if file in shapes and is_lmdb(file.path)):
+        try:
+            LMDBRows(file).require_frames(by_file[file])
+        except InputError as error:
+            problems.append(str(error))
+    return problems
+
+
 def require_any(paths: Sequence[Path], cure: str) -> None:
     """A folder with none of its files has not been fetched yet. One that lacks only some is damaged."""
     if paths and not any(path.exists() for path in paths):
@@ -116,4 +131,4 @@ class FeatureAudit:
         shapes, problems = self._surveys[files]
 
         timelines = [item for item in items if isinstance(item, Timeline)]
-        return problems + span_problems(spans, shapes) + length_problems(timelines, shapes)
+        return problems + _holes(spans, shapes) + span_problems(spans, shapes) + length_problems(timelines, shapes)

@@ -94,9 +94,10 @@ def _reading(path: Path) -> Iterator[None]:
     except InputError:
         raise
     except Exception:  # Each format has its own family of errors for a damaged file.
-        raise InputError(
-            f"{path}: feature file is truncated, damaged or not one plain array. Download or extract it again."
-        ) from None
+        cure = "Download or extract it again"
+        if path.suffix.lower() in (".pt", ".pth"):
+            cure += ", or save it with tensors only"
+        raise InputError(f"{path}: feature file is truncated, damaged or not one plain array. {cure}.") from None
 
 
 def _read_entries(path: Path) -> Entries:
@@ -119,10 +120,11 @@ def entries_of_store(path: Path) -> Entries:
 def _entry(file: FeatureFile) -> Any:
     entries = entries_of_store(file.path) if file.key else _read_entries(file.path)
     names = [name for name in (file.key, "arr_0") if name in entries] or ([] if file.key else list(entries))
-    if not names or (len(names) > 1 and not file.key):
-        raise InputError(
-            f"{file}: is not one plain array, but holds {len(names)}: {', '.join(names[:5])}. Save the features alone."
-        )
+    if not names:
+        raise InputError(f"{file}: is not one plain array. Save the features as one tensor.")
+    if len(names) > 1 and not file.key:
+        listed = ", ".join(names[:5])
+        raise InputError(f"{file}: is not one plain array, but holds {len(names)}: {listed}. Save the features alone.")
     with _reading(file.path):
         return entries[names[0]]()
 

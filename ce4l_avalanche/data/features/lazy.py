@@ -1,15 +1,16 @@
 """Features that are read from disk only as far as they are asked for: HDF5, and LMDB with a key for each frame."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ...errors import InputError
-from ..records import FeatureFile
+from ..records import FeatureFile, Span
 
 BLOCK_ROWS = 8192
 READ_AHEAD_FRAMES = 30
@@ -100,6 +101,14 @@ def lmdb_prefix(path: Path, video: str) -> str | None:
     return None
 
 
+def _is_float32(value: bytes) -> bool:
+    """As far as that shows: a saved array or a pickle has a mark, and halves of float64 numbers are absurdly large."""
+    if not value or len(value) % 4 or value.startswith((b"\x93NUMPY", b"\x80\x04\x95")):
+        return False
+    numbers = np.frombuffer(value, "<f4")
+    return not (np.abs(numbers[np.isfinite(numbers)]) > 1e15).any()
+
+
 class LMDBRows(LazyRows):
     """Keys are the file's `key`, a frame number with leading zeros, and any suffix. Values are raw float32.
 
@@ -119,8 +128,10 @@ class LMDBRows(LazyRows):
             self._digits = len(match[1])
             self._earliest = int(match[1])
             self._bytes = len(cursor.value())
-            if not self._bytes or self._bytes % 4 or cursor.value().startswith((b"\x93NUMPY", b"\x80\x04\x95")):
-                raise InputError(f"{file}: its values are not raw float32. Store each frame's row as tobytes().")
+            if not _is_float32(cursor.value()):
+                raise InputError(
+                    f"{file}: its values are not raw float32. Store each row as astype('float32').tobytes()."
+                )
             if self._digits < 4:
                 raise InputError(f"{file}: its frame numbers need leading zeros. Write them with ten digits.")
             self._seek(cursor, 10**self._digits - 1)
@@ -163,14 +174,28 @@ class LMDBRows(LazyRows):
             return np.empty((0, self.shape[1]), self.dtype)
         runs = [(wanted[0], wanted[-1] + 1)] if step == 1 else [(frame, frame + 1) for frame in wanted.tolist()]
         frames, values = self._read(runs)
+        nearest = self._nearest(frames, wanted)
+        return values if np.array_equal(frames, wanted) else values[nearest]
+
+    def _nearest(self, frames: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        """For each `wanted` frame, the place among the stored `frames` of the one that stands for it."""
         nearest = (np.searchsorted(frames, wanted, "right") - 1).clip(min=0)
         gaps = np.abs(wanted - frames[nearest])
-        if gaps.max() > MAX_GAP:
+        if gaps.max(initial=0) > MAX_GAP:
             raise InputError(
                 f"{self._file}: has no features for frame {wanted[gaps.argmax()]}, nor for the {MAX_GAP} before it. "
                 "Download the full features."
             )
-        return values if len(frames) == len(wanted) and not gaps.any() else values[nearest]
+        return nearest
+
+    def require_frames(self, spans: Iterable[Span]) -> None:
+        """From the keys alone: refuse what reading these rows would refuse."""
+        with _cursor(self._file.path) as cursor:
+            self._seek(cursor, self._first)
+            end = self._prefix + b"%0*d\xff" % (self._digits, max(self._first + len(self), self._earliest))
+            frames = np.fromiter(map(self._frame, takewhile(end.__gt__, cursor.iternext(values=False))), int)
+        for span in spans:
+            self._nearest(frames, np.arange(*slice(span.start, span.stop).indices(len(self))) + self._first)
 
     def stored_blocks(self) -> Iterator[np.ndarray]:
         end = self._first + len(self)

@@ -7,6 +7,7 @@ from pathlib import Path
 from ...errors import InputError
 from ...parts import class_of
 from ..layout import Layout
+from ..published import OWN_TABLES, Published
 from .assembly101 import Assembly101
 from .best import BEST
 from .class_folders import ClassFolders
@@ -54,9 +55,19 @@ def _data_folder(given: Path, kind: type[Layout] | None) -> Path:
     def holds_data(folder: Path) -> bool:
         return os.access(folder, os.R_OK | os.X_OK) and bool(kind.recognises(folder) if kind else _candidates(folder))
 
-    if holds_data(given):
+    def below_it() -> list[Path]:
+        folders = (
+            path for path in sorted(given.iterdir()) if path.is_dir() and path.name not in ("videos", "features")
+        )
+        return list(filter(holds_data, folders))
+
+    # A videos.csv with no labels beside it may describe a data set that lies one folder down.
+    only_a_list = (
+        not kind and _candidates(given) == [OwnData] and not any((given / name).exists() for name in OWN_TABLES)
+    )
+    if holds_data(given) and not (only_a_list and len(below_it()) == 1):
         return given
-    below = [folder for folder in sorted(given.iterdir()) if folder.is_dir() and holds_data(folder)]
+    below = below_it()
     if len(below) > 1:
         raise InputError(f"{given}: holds several data sets: {', '.join(f.name for f in below)}. Give one of those.")
     return below[0] if below else given
@@ -94,6 +105,8 @@ def open_layout(
     given = Path(data).expanduser()
     root = _data_folder(given, layout and class_of(layout))
     layout = layout or _recognise(root)
+    if issubclass(class_of(layout), Published) and not class_of(layout).is_here(root):
+        raise InputError(f"{root}: does not hold the files of {class_of(layout).name}. See docs/datasets.md.")
     if split is not None and not class_of(layout).numbered_splits:
         raise InputError(f"{root}: this data has no numbered splits. Leave out the split setting.")
     if features is None and not any(root.glob("features*")) and any(given.glob("features*")):

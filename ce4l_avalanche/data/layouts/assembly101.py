@@ -129,7 +129,7 @@ class Assembly101(Published):
         records.note(sum(not sequence.steps for sequence in self._sequences), "test sequences have no public labels")
         absent = ", ".join(sorted({camera for _, camera in labelled} - {camera for _, camera in fetched}))
         records.note(len(labelled) - len(fetched), f"videos are left out, since there are no features of {absent}")
-        self.note_unlisted(records, sum(video is None for video, _ in videos))
+        self.note_table(records, sum(video is None for video, _ in videos))
         return [(video, sequence) for video, sequence in videos if video]
 
     def videos(self) -> list[Video]:

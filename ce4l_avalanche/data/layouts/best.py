@@ -69,7 +69,7 @@ class BEST(ClipsOnly):
                 clips = Span(better.features, where=where), Span(worse.features, where=where)
                 pairs.append(Pair(better.task, better.view, later, *clips, ()))
         records = checked_pairs(pairs, self.problems)
-        self.note_unlisted(records, list(self._videos.values()).count(None))
+        self.note_table(records, list(self._videos.values()).count(None))
         return records
 
     def inspect_labels(self) -> Records[Any]:

@@ -30,6 +30,7 @@ class EGTEA(ActionTables):
         self.fps = fps
         numbers = [path.stem.removeprefix("training") for path in sorted(root.glob("training[0-9].csv"))]
         self._number = chosen_split(split or 1, numbers, root)
+        self.lmdb_name = f"TSN-C_3_egtea_action_CE_s{self._number}_rgb_model_best_fcfull_hd"
 
     @classmethod
     def is_here(cls, root: Path) -> bool:

@@ -104,6 +104,7 @@ class MSTCNData(Layout):
         notes.note(len(set(rows or ()) - listed), "videos of videos.csv are in no split list and are left out")
         features = FeatureFinder(self.features_folder, (".npy",), channels_first=True)
         videos = []
+        other_split = 0
         for name, split, where in sorted(entries):
             with self.collecting():
                 task, view, rate, columns = _from_name(name)
@@ -117,9 +118,13 @@ class MSTCNData(Layout):
                     task = row.name("task") if "task" in row.cells else task
                     view = view_name(row.text("view"), row.where) if "view" in row.cells else view
                     rate = frame_rate(row)
+                    other_split += not row.get("split").lower().startswith(split) and bool(row.get("split"))
                     columns |= row.others("video", "task", "view", "split", "fps")
                 rate = float(self.fps) if self.fps else rate
                 videos.append(Video(task, view, split, name, features.find(name), rate, rate, columns=columns))
+        notes.note(
+            other_split, "videos have another split in videos.csv, which is ignored: the lists in splits/ decide"
+        )
         return videos
 
     def videos(self) -> list[Video]:
