@@ -1,5 +1,6 @@
 """Published data sets as they are downloaded: their real labels, with stand-in features in the real containers."""
 
+import re
 import shutil
 import tarfile
 from collections import Counter
@@ -158,6 +159,9 @@ def small(name, tmp_path):
     folder = unpack(name, tmp_path)
     if name == "assembly101":
         keep_lines(folder.glob("*/coarse_splits/*"), lambda number, _: number < 2)
+        keep_lines(
+            folder.glob("*/coarse_seq_views.txt"), lambda _, line: re.search("C10095|C1011[58]|84346135|21176875", line)
+        )
     elif name == "epic_kitchens":
         keep_lines(folder.glob("*/[tv]*ion.csv"), lambda _, line: line.startswith(("P09", "P14", "P32")))
         keep_lines(folder.glob("*/training.csv"), lambda _, line: line.startswith(("P09", "P14")))

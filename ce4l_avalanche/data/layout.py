@@ -205,10 +205,11 @@ class Layout:
         :param named: (class name, segment).
         :param coarser: for each of those names, the class to use in its place.
         """
+        videos = self._count_videos()
         kept, notes = tidied(named, facts_of((segment.span.file for _, segment in named), self.root))
         if coarser:
             kept = [(coarser[name], segment) for name, segment in kept]
-        records = derived.numbered_segments(kept, self._count_videos())
+        records = derived.numbered_segments(kept, videos)
         records.notes[:0] = notes
         return records
 

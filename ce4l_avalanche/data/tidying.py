@@ -15,7 +15,9 @@ Named = tuple[str, Segment]
 """A segment with the name of its class."""
 
 _CAUSES = {
-    "end no later than they start": "Are start and end swapped, is end a duration, or are the times rounded too far?",
+    "end no later than they start": (
+        "A segment must start before it ends. Are the two swapped, is end a duration, or are the times rounded too far?"
+    ),
     "repeat an earlier one": "Were two tables, or two annotators' labels, joined?",
     "start after their video's end": "Is the fps right, and are the times in seconds?",
 }
@@ -72,7 +74,7 @@ def tidied(named: Sequence[Named], facts: Mapping[FeatureFile, Facts]) -> tuple[
         if _is_empty(segment):
             dropped[_EMPTY].append(span.where)
         elif key in kept and kept[key][1].split != segment.split:
-            raise InputError(f"{span.where}: repeats {kept[key][1].span.where} in another split. Delete one.")
+            raise InputError(f"{span.where}: is in both {kept[key][1].split} and {segment.split}. Keep it in one.")
         elif key in kept:
             dropped[_REPEATED].append(span.where)
         elif overhang and span.start >= facts[span.file].rows:
