@@ -253,7 +253,7 @@ def test_assembly101s_frames_cameras_and_pairing(tmp_path, ce4l):
 def test_epic_kitchens_frames_labels_and_a_videos_csv(tmp_path):
     (tmp_path / "actions.csv").write_text("id,verb,noun,action\n0,0,0,take tap\n1,0,1,take cup\n2,1,1,put cup\n")
     (tmp_path / "training.csv").write_text("a,P01_01,120,150,0,0,0\nb,P01_01,120,150,0,1,1\nc,P01_101,90,95,1,1,2\n")
-    (tmp_path / "validation.csv").write_text("d,P01_11,120,150,0,0,0\n")
+    (tmp_path / "validation.csv").write_text(";;;;;;\r\nd;P01_11;120;150;0;0;0;\r\n")
     with lmdb.open(str(tmp_path / "rgb")) as store, store.begin(write=True) as writing:
         for number, video in enumerate(("P01_01", "P01_101", "P01_11")):
             for frame in range(1, 201):

@@ -1,6 +1,6 @@
 """Data sets that are tables of actions, each a verb with a noun: what EPIC-KITCHENS and EGTEA share."""
 
-import csv
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -35,7 +35,9 @@ class Action(NamedTuple):
 def read_cells(path: Path, count: int) -> Iterator[tuple[str, list[str]]]:
     """(place, cells) for each line of a table with no header."""
     for where, line in read_lines(path):
-        cells = [cell.strip() for cell in next(csv.reader([line]))]
+        cells = [cell.strip(' "') for cell in re.split(r"[,;\t]", line.rstrip(",;\t"))]
+        if not any(cells):
+            continue
         if len(cells) != count:
             raise InputError(f"{where}: has {len(cells)} cells, and should have {count}. Download the file again.")
         yield where, cells
