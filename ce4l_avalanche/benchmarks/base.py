@@ -1,39 +1,31 @@
 """The base of every scenario."""
 
-import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypedDict
 
 import numpy as np
 import torch
-from avalanche.benchmarks import CLScenario
 from matplotlib.figure import Figure
 from torch import Tensor, nn
 
-from ..data.columns import Columns
 from ..data.features.audit import FeatureAudit
 from ..data.features.cache import resample
-from ..data.fingerprint import digest
 from ..data.layout import Layout
 from ..data.layouts import open_layout
 from ..data.records import Records
-from ..data.review import review
 from ..data.simulate.folder import demo_folder
 from ..engine.criterion import Criterion
 from ..engine.loading import Samples
 from ..engine.recipe import PLAIN, Recipe, own_rate, try_recipe
-from ..errors import InputError, raise_problems
+from ..errors import InputError
 from ..evaluation.scoring import Metric, Outcome, Scores, score, to_numpy
 from ..models.base import AdaptedModel
+from .streamed import Streamed
 from .streams import ByClass, ByColumn, Stream
 from .streams.design import Design
 from .streams.earlier import Earlier
-from .streams.experiences import avalanche_streams, in_pieces
-from .streams.holdout import hold_out
-from .streams.plan import across_views, plan_streams
 
 Folder = str | Path | None
 Info = dict[str, Any]
@@ -79,7 +71,7 @@ class NewInput:
         return torch.from_numpy(resample(self.rows, steps, "average"))
 
 
-class Benchmark(CLScenario):
+class Benchmark(Streamed):
     """An Avalanche benchmark that also knows its model, loss, optimiser and metrics.
 
     A scenario sets `name`, `metrics` and `model_class`, and writes `read`, `load`, `model_arguments` and `loss`.
@@ -176,73 +168,12 @@ class Benchmark(CLScenario):
         records = self._read_records()
         self._plan(records)
 
-        self.samples: Any = self.load(self.items)
+        self.samples = self.load(self.items)
         if not isinstance(self.samples, Samples) or len(self.samples) != len(self.items):
             raise InputError(f"{type(self).__name__}.load must give Samples with one sample for each of its items.")
         self.fingerprint = self._fingerprint(records)
         self.criterion = Criterion(self.loss, self._complete(recipe), self.samples, self.drop_last)
         self._make_streams()
-
-    def _read_records(self) -> Records[Any]:
-        if self.earlier:
-            self.layout.finished_tasks = set(self.earlier.tasks)
-            lists = (names for by_split in self.earlier.videos.values() for names in by_split.values())
-            self.layout.finished_videos = {name for names in lists for name in names}
-        self.layout.use_views(self.design.named_views)
-        records = self.read(self.layout)
-        self._feature_notes = self.layout.review_features()
-        raise_problems(self.layout.problems)
-        records.notes = records.notes + review(records, self.layout)
-        self.design.holdout = self.design.holdout or self.layout.holdout
-        if self.earlier:
-            records = self.earlier.renumber(records)
-            records.notes = records.notes + self.earlier.notes(records.classes)
-        if self.design.holdout:
-            kept, val, notes = hold_out(records.items, self.design.holdout, Columns(self.layout))
-            scored = self.as_scored(replace(records, items=val, notes=notes))
-            records = replace(records, items=kept + scored.items, notes=records.notes + scored.notes)
-        return records
-
-    def _plan(self, records: Records[Any]) -> None:
-        plan = plan_streams(records, self.layout, self.design, self.earlier, self.files_of)
-        self.tasks = plan.tasks
-        self.views = plan.views
-        self.classes = records.classes
-        self.notes = records.notes + plan.notes + self._feature_notes
-        self.items: list[Any] = plan.items
-        self.rows = plan.streams
-        """stream -> task -> places in `items` and in `samples`."""
-        self.simulated = self.layout.is_simulated(plan.items)
-        self.official = records.official and plan.has_usual_tasks and not self.simulated and not self.earlier
-        """Whether the samples and tasks are those of the CE4L benchmark."""
-
-    def _fingerprint(self, records: Records[Any]) -> str:
-        """It is the same for every seed, so that a report can average them."""
-        text = f"{digest(records)}{self.samples.checksum}"
-        if not self.design.has_own_tasks:
-            text += Columns(self.layout).text()
-        if self.earlier:
-            text += self.earlier.fingerprint
-        return hashlib.sha256(text.encode()).hexdigest()[:16]
-
-    def _make_streams(self) -> None:
-        joined = across_views(self.rows)
-        several_views = {name: rows for name, rows in joined.items() if rows not in self.rows.values()}
-        scored = self.rows if self.design.has_own_tasks else several_views | self.rows
-        self.stream_tasks = {name: list(by_task) for name, by_task in scored.items() if name != "train"}
-        """The streams that a run scores, and the task of each of their experiences."""
-        self.rows |= joined
-        train_first = {"train": self.rows["train"]} | self.rows
-        train, *others = avalanche_streams(train_first, self.items, self.samples, self.sample_class)
-        train.benchmark = self
-        if self.design.online:
-            train = in_pieces(train, self.design.online, self.seed)
-            self.epochs = 1
-        super().__init__([train, *others])
-        for stream in (train, *others):
-            stream.benchmark = self
-            for experience in stream:
-                experience.benchmark = self
 
     @classmethod
     def without_data(cls, **settings: Any) -> Self:
@@ -273,10 +204,6 @@ class Benchmark(CLScenario):
         return recipe
 
     # What a scenario writes
-
-    def read(self, layout: Layout) -> Records[Any]:
-        """The items of every task, view and split, such as `layout.segments()`."""
-        raise NotImplementedError
 
     def load(self, items: Sequence[Any]) -> Samples:
         """One sample (x, y) for each of the `items`, in their order."""
@@ -315,20 +242,8 @@ class Benchmark(CLScenario):
         """The `outcomes` of several tasks' `rows`, to be scored together. Write it if tasks share parts of a sample."""
         return outcomes
 
-    def as_scored(self, held_out: Records[Any]) -> Records[Any]:
-        """For `holdout`: the training items in `held_out`, in the form that val and test samples have."""
-        return held_out
-
-    def files_of(self, item: Any) -> list[Path]:
-        """The files that `load` reads for an `item`. A continued run skips old samples whose files are gone."""
-        return [span.file.path for span in item.spans()]
-
     def score_as_released(self) -> None:
         """For a checkpoint that records no `conventions`: go back to those of the first release, unless told others."""
-
-    def sample_class(self, row: int) -> int:
-        """One class for the sample at `row`, for the stock plugins that balance by class."""
-        return 0
 
     def parameter_groups(self, model: nn.Module) -> Iterable[Any]:
         """What the optimiser gets: the parameters of `model`, or groups of them with settings of their own."""
@@ -384,45 +299,6 @@ class Benchmark(CLScenario):
     def make_optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
         """The recipe's optimiser for `model`. `criterion` applies the rest of the recipe to it."""
         return self.criterion.make_optimizer(self.parameter_groups(model), self.lr)
-
-    def training_rows(self) -> list[int]:
-        """The places in `items` of all the training samples, task after task."""
-        return [row for rows in self.rows["train"].values() for row in rows]
-
-    @cached_property
-    def new_classes(self) -> dict[str, list[int]]:
-        """For each task, the classes that no earlier task has training samples of. `blur` plays no part."""
-        by_task: dict[str, set[int]] = {task: set() for task in self.tasks}
-        for task, names in (self.earlier.tasks if self.earlier else {}).items():
-            by_task[task].update(map(self.classes.index, names))
-        for row in self.training_rows() if self.classes else ():
-            by_task[self.items[row].task].update(self.items[row].class_ids())
-        known: set[int] = set()
-        new = {}
-        for task, labels in by_task.items():
-            new[task] = sorted(labels - known)
-            known |= labels
-        return new
-
-    @property
-    def n_classes(self) -> int:
-        """How many classes there are, trained on or not. This and the next three have Avalanche's names."""
-        return len(self.classes)
-
-    @property
-    def n_experiences(self) -> int:
-        """The length of `train_stream`."""
-        return len(self.train_stream)
-
-    @property
-    def n_classes_per_exp(self) -> list[int]:
-        """How many new classes each task brings."""
-        return [len(labels) for labels in self.new_classes.values()]
-
-    @property
-    def classes_order(self) -> list[int]:
-        """The classes in the order in which they first come."""
-        return [label for labels in self.new_classes.values() for label in labels]
 
     def label_only(self, stream: str | Mapping[str, list[int]]) -> tuple[list[Scores | None], Scores | None]:
         """What a predictor that sees no video scores on each task of a stream, and on all its samples.
