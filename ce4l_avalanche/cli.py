@@ -34,8 +34,9 @@ def _open_layout(arguments: argparse.Namespace) -> Any:
 
 
 def _run(arguments: argparse.Namespace) -> int:
+    from .experiment.api import continued_settings
     from .experiment.config import load_settings, refuse_unused
-    from .experiment.run import continued_settings, execute
+    from .experiment.execution import execute
 
     flags = _given(arguments, "data", "features", "split", "views", "seed", "epochs", "device")
     if arguments.earlier:
@@ -82,8 +83,8 @@ def _simulate(arguments: argparse.Namespace) -> int:
 
 def _extract(arguments: argparse.Namespace) -> int:
     from .data.video.extract import Request, extract
+    from .experiment.execution import choose_device
     from .experiment.modules import import_asked
-    from .experiment.run import choose_device
 
     def find_class(module: str, name: str) -> object:
         (imported,) = import_asked([module], "--encoder")

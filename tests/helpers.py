@@ -118,6 +118,20 @@ def write_own_data(root, tasks=("a", "b", "c")):
     return root
 
 
+def without(folder, *starts):
+    """Take the videos whose names start so out of the tables, and delete their features."""
+    for table in ("videos.csv", "segments.csv", "pairs.csv"):
+        write_csv(folder / table, [row for row in read_csv(folder / table) if not row[0].startswith(starts)])
+    delete(folder, *starts)
+    return folder
+
+
+def delete(folder, *starts):
+    for file in (folder / "features").iterdir():
+        if file.name.startswith(starts):
+            file.unlink()
+
+
 def make(kind, benchmark, epochs=1, batch=None, **options):
     model = benchmark.make_model()
     return kind(

@@ -11,22 +11,18 @@ from ce4l_avalanche import InputError
 from ce4l_avalanche.experiment import continue_run, load_run
 from ce4l_avalanche.experiment.growth import Growth
 
-from helpers import ROOT, edit, interrupt_at, read_csv, results, run_arguments, write_csv, write_own_data
-
-
-def without(folder, *starts):
-    """Take the videos whose names start so out of the tables, and delete their features."""
-    for table in ("videos.csv", "segments.csv", "pairs.csv"):
-        write_csv(folder / table, [row for row in read_csv(folder / table) if not row[0].startswith(starts)])
-    delete(folder, *starts)
-    return folder
-
-
-def delete(folder, *starts):
-    for file in (folder / "features").iterdir():
-        if file.name.startswith(starts):
-            file.unlink()
-
+from helpers import (
+    ROOT,
+    delete,
+    edit,
+    interrupt_at,
+    read_csv,
+    results,
+    run_arguments,
+    without,
+    write_csv,
+    write_own_data,
+)
 
 OLD_TRAINING = tuple(f"t{task}_{view}{take}" for task in (1, 2) for view in ("ego", "exo") for take in (0, 1))
 

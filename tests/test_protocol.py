@@ -13,7 +13,7 @@ from torch import nn
 from ce4l_avalanche import training
 from ce4l_avalanche.benchmarks import ContinualAssociation, ContinualSegmentation
 from ce4l_avalanche.evaluation.scoring import score
-from ce4l_avalanche.experiment.run import evaluate
+from ce4l_avalanche.experiment.execution import evaluate
 from ce4l_avalanche.training.distillation import make_teacher
 
 from footage import data_folder

@@ -23,7 +23,7 @@ EVERY_EPOCH = "--bind=Run.checkpoint_minutes=0"
 
 def kill(arguments, moment, count):
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["ce4l_avalanche.experiment.run", "pytest"])
+    context.set_forkserver_preload(["ce4l_avalanche.experiment.execution", "pytest"])
     process = context.Process(target=run_until_killed, args=(arguments, moment, count))
     process.start()
     process.join(200)

@@ -95,9 +95,9 @@ def test_segmentation_by_class_hides_other_frames_and_pools_whole_videos(data):
     benchmark = segmentation(data, stream=ByClass(step=4, order=list(range(9))))
     for task, classes in zip(benchmark.train_stream, ({0, 1, 2, 3}, {4, 5, 6, 7}, {8}), strict=True):
         assert {label for _, y, _ in task.dataset for label in y.tolist()} == classes | {-100}
-    found = run_stream(make(METHODS["horizon"], benchmark), benchmark)["scores"]["test_ego"]
+    found = run_stream(make(METHODS["horizon"], benchmark, viterbi=False), benchmark)["scores"]["test_ego"]
     whole = segmentation(data)
-    expected = run_stream(make(METHODS["horizon"], whole), whole)["scores"]["test_ego"]
+    expected = run_stream(make(METHODS["horizon"], whole, viterbi=False), whole)["scores"]["test_ego"]
     for metric, entry in expected.items():
         assert found[metric]["pooled"] == approx(entry["pooled"])
         assert found[metric]["label_only_pooled"] == approx(entry["label_only_pooled"])

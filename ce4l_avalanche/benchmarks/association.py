@@ -152,6 +152,7 @@ class ContinualAssociation(Benchmark):
         "small" for simulated video, and otherwise "features".
     :param checkpoint: LaViLa's file.
     :param lr: 1e-5 for LaViLa, which trains 5 epochs a task. The light encoders take 1e-3 and 40 epochs.
+    :param centre: subtract the mean of a question's clips from each, before the cosines. It holds for every method.
     :param options: those of `Benchmark`.
     """
 
@@ -172,6 +173,7 @@ class ContinualAssociation(Benchmark):
         encoder: Literal["auto", "lavila", "small", "features"] = "auto",
         checkpoint: str | Path | None = None,
         lr: float | None = None,
+        centre: bool = False,
         **options: Unpack[StreamOptions],
     ) -> None:
         require_choice("encoder", encoder, ("auto", "lavila", "small", "features"))
@@ -179,6 +181,7 @@ class ContinualAssociation(Benchmark):
         self._asked_for = encoder
         self._checkpoint = Path(checkpoint).expanduser() if checkpoint else None
         self._lr = lr
+        self._centre = centre
         super().__init__(data, **options)
 
     def read(self, layout: Layout) -> Records[Item]:
@@ -221,7 +224,7 @@ class ContinualAssociation(Benchmark):
                 "Give --bind 'ContinualAssociation.checkpoint=\"FILE\"', or train the light encoder with "
                 "--bind 'ContinualAssociation.encoder=\"features\"' and no checkpoint."
             )
-        self.official = self.official and lavila
+        self.official = self.official and lavila and not self._centre
         self.notes.append(f"association uses the {self._encoder} encoder")
         self.epochs = 5 if lavila else 40
         usual_lr = 1e-5 if lavila else 1e-3
@@ -233,9 +236,12 @@ class ContinualAssociation(Benchmark):
         return samples
 
     def model_arguments(self) -> dict[str, Any]:
+        arguments: dict[str, Any] = {"encoder": self._encoder}
         if self._encoder == "features":
-            return {"encoder": self._encoder, "width": self.samples.values.shape[2]}
-        return {"encoder": self._encoder}
+            arguments["width"] = self.samples.values.shape[2]
+        if self._centre:
+            arguments["centre"] = True
+        return arguments
 
     def make_model(self) -> AdaptedModel:
         model = super().make_model()

@@ -61,6 +61,9 @@ class ContinualRecognition(ClipBenchmark):
     def sample_class(self, row: int) -> int:
         return self.items[row].label
 
+    def shows(self, row: int) -> tuple[int, ...]:
+        return (self.items[row].label,)
+
     def loss(self, output: Tensor, y: Tensor) -> Tensor:
         return F.cross_entropy(output, y)
 

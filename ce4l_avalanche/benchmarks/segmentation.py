@@ -7,7 +7,7 @@ from typing import Any, Literal, Unpack
 import numpy as np
 import torch
 from matplotlib.figure import Figure
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from ..data.features.cache import store_timelines
@@ -89,6 +89,8 @@ class ContinualSegmentation(Benchmark):
     :param stages: of the default head.
     :param layers: in each of its stages.
     :param channels: inside its stages.
+    :param centre: the share of each video's mean feature to subtract before any method sees it. True is all of it.
+    :param viterbi: smooth the predictions with the counts of which class followed which in the training so far.
     :param options: those of `Benchmark`.
     """
 
@@ -114,12 +116,16 @@ class ContinualSegmentation(Benchmark):
         stages: int = 4,
         layers: int = 10,
         channels: int = 64,
+        centre: bool | float = False,
+        viterbi: bool = False,
         **options: Unpack[StreamOptions],
     ) -> None:
         require_choice("evaluator", evaluator, ("auto", "mstcn", "egoexolearn"))
         require_range(1, stride=stride)
         require_range(0, lr=lr, smoothing=smoothing)
+        require_range(0, 1, centre=centre)
         self.lr = lr
+        self._aids = {"centre": float(centre), "viterbi": viterbi}
         self._stride = stride
         self._background = background
         self._evaluator = evaluator
@@ -164,10 +170,19 @@ class ContinualSegmentation(Benchmark):
                 "and were cut to the shorter"
             )
         self.notes += self._head.notes()
+        self.official = self.official and not any(self._aids.values())
         return samples
 
     def model_arguments(self) -> dict[str, Any]:
-        return {"width": self.samples.values.shape[1], "classes": len(self.classes), **self._head.arguments()}
+        aids = {name: value for name, value in self._aids.items() if value}
+        return {"width": self.samples.values.shape[1], "classes": len(self.classes), **aids, **self._head.arguments()}
+
+    def shows(self, row: int) -> tuple[int, ...]:
+        return ()
+
+    def make_optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
+        self.criterion.counts_transitions = bool(self._aids["viterbi"])
+        return super().make_optimizer(model)
 
     def sample_class(self, row: int) -> int:
         return _commonest(self.samples.labels[row])

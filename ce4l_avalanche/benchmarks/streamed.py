@@ -19,6 +19,7 @@ from .streams.earlier import Earlier
 from .streams.experiences import avalanche_streams, in_pieces
 from .streams.holdout import hold_out
 from .streams.plan import across_views, plan_streams
+from .streams.takes import pair_names
 
 
 class Streamed(CLScenario):
@@ -69,9 +70,14 @@ class Streamed(CLScenario):
         text = f"{digest(records)}{self.samples.checksum}"
         if not self.design.has_own_tasks:
             text += Columns(self.layout).text()
+        if self.design.later_views and (takes := self._takes()):
+            text += str(takes)
         if self.earlier:
             text += self.earlier.fingerprint
         return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    def _takes(self) -> list[tuple[str, str]]:
+        return [(video.name, video.columns["take"]) for video in self.layout.videos() if "take" in video.columns]
 
     def _make_streams(self) -> None:
         joined = across_views(self.rows)
@@ -83,6 +89,10 @@ class Streamed(CLScenario):
         train_first = {"train": self.rows["train"]} | self.rows
         train, *others = avalanche_streams(train_first, self.items, self.samples, self.sample_class)
         train.benchmark = self
+        if self.design.later_views:
+            names = pair_names(self.items, self.training_rows(), self.shows)
+            for experience in train:
+                experience.pair_names = [names.get(row) for row in experience.dataset.rows]
         if self.design.online:
             train = in_pieces(train, self.design.online, self.seed)
             self.epochs = 1
@@ -109,6 +119,10 @@ class Streamed(CLScenario):
     def sample_class(self, row: int) -> int:
         """One class for the sample at `row`, for the stock plugins that balance by class."""
         return 0
+
+    def shows(self, row: int) -> object:
+        """What the sample at `row` has in common with its match in another view of its take. None never pairs."""
+        return None
 
     # What users call
 

@@ -12,12 +12,13 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from ..models.base import AdaptedModel
+from ..models.segmenter import Segmenter
 from ..parts import chosen_arguments
 from .loading import Samples, drop_short_batch, load_whole_batches, use_own_collate
 from .recipe import Recipe, TaskSchedule, make_optimizer
 from .stock import Repairs, require_usable_parts, require_usable_stream, warn_of_wrong_metrics
-from .strategy import Strategy
-from .tasks import ends_task, starts_task, trains_on_a_piece
+from .strategy import Strategy, batches, caveats_of, experiences_in_training
+from .tasks import ends_task, starts_task, trains_on_a_piece, whole_task
 
 _MARK = "from_recipe"
 """In the parameter groups of an optimiser that we made, where it survives copying and saving."""
@@ -56,6 +57,16 @@ class _Watch:
         self.lost = []
 
 
+def _count_transitions(strategy: Strategy) -> None:
+    """For the scenario's Viterbi decoding. Loaders draw random numbers, which must not change the training."""
+    model = strategy.model
+    if isinstance(model, Segmenter) and model.order is not None:
+        with torch.random.fork_rng(devices=[]):
+            for experience in experiences_in_training(strategy):
+                for _, labels in batches(strategy, experience.dataset):
+                    model.order.count(labels)
+
+
 class Criterion(SupervisedPlugin):
     """Calls the scenario's loss. It is a plugin too, and Avalanche adds such a criterion to the strategy by itself.
 
@@ -69,9 +80,12 @@ class Criterion(SupervisedPlugin):
         self.recipe = recipe
         self.samples = samples
         self.drop_last = drop_last
+        self.counts_transitions = False
         self.acceleration = Acceleration()
         self.reduction = "mean"
         """As in torch's losses, "none" gives a loss for each sample. MIR sets it."""
+        self.told: list[str] = []
+        """The methods' caveats that the user has seen already."""
         self._repairs = Repairs()
         self._ours = False
         self._first_step = 0
@@ -92,6 +106,7 @@ class Criterion(SupervisedPlugin):
             "gradient clipping": self.recipe.clip,
             "optimiser restart for each task": self.recipe.restart,
             "dropping of a short last batch": self.drop_last,
+            "counts for Viterbi decoding": self.counts_transitions,
         }
         optimizer.register_step_pre_hook(_Watch([name for name, rule in rules.items() if rule]))
         return optimizer
@@ -103,6 +118,11 @@ class Criterion(SupervisedPlugin):
 
     def before_train_dataset_adaptation(self, strategy: Strategy, **kwargs: Any) -> None:
         require_usable_stream(strategy, self.samples)
+        benchmark = getattr(whole_task(strategy.experience), "benchmark", None)
+        if getattr(benchmark, "criterion", None) is self and not strategy.clock.train_exp_counter:
+            for caveat in caveats_of(strategy, benchmark):
+                if caveat not in self.told:
+                    warnings.warn(f"{caveat}.", stacklevel=2)
 
     def before_eval(self, strategy: Strategy, **kwargs: Any) -> None:
         require_usable_parts(strategy, self.samples)
@@ -116,6 +136,7 @@ class Criterion(SupervisedPlugin):
             drop_short_batch(strategy.dataloader)
         self.before_eval_exp(strategy)
         self._repairs.before_training_exp()
+        _count_transitions(strategy)
 
     def _start_task(self, strategy: Strategy) -> None:
         self._end_schedule()  # The last task may have ended in an exception.

@@ -43,6 +43,12 @@ def added_plugins(strategy: Strategy) -> list[Any]:
     return [plugin for plugin in strategy.plugins if plugin not in stock and not isinstance(plugin, PeriodicEval)]
 
 
+def caveats_of(strategy: Strategy, benchmark: Any) -> list[str]:
+    """Those of all its plugins that have any. See `Method.caveats`."""
+    methods = [plugin for plugin in strategy.plugins if callable(getattr(plugin, "caveats", None))]
+    return [caveat for method in methods for caveat in method.caveats(benchmark)]
+
+
 def keep_optimizer_state(strategy: Strategy) -> None:
     """Avalanche clears the optimiser's state before the first task that it sees, which would undo a restore."""
     strategy.optimized_param_id = {}

@@ -46,6 +46,7 @@ def _changed(flat: dict[str, Any], settings: Settings, benchmark: Benchmark) -> 
     scenario = flat["Run.scenario"].removeprefix("@")
     naming = {f"{scenario}.{name}" for variant in benchmark.variants.values() for name in variant}
     naming.add(f"{scenario}.evaluator")  # It shows in the conventions.
+    naming |= settings.released
     naming |= {name for name in flat if name.startswith("Run.") and name not in usual}
     return {name: value for name, value in flat.items() if name not in naming and usual.get(name, ...) != value}
 

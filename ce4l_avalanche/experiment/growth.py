@@ -55,6 +55,8 @@ class Growth:
     def _grow_weights(self, name: str) -> Tensor:
         """Where classes are inputs, a new one has no say. As an output it is the old ones' mean, and never wins."""
         weights = self._with_zeros(self._stored[name], [axis for axis in self._axes[name] if axis])
+        if not weights.is_floating_point():  # Counts start at zero.
+            return self._with_zeros(self._stored[name], self._axes[name])
         if 0 not in self._axes[name]:
             return weights
         classes_last = weights.movedim(0, -1)

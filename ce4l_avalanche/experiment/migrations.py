@@ -10,7 +10,8 @@ Stored = dict[str, Any]
 _ADDED_SETTINGS: dict[str, dict[str, Any]] = {
     "Run": dict.fromkeys(["stream", "later_views", "shots", "blur", "online", "holdout", "order_seed"]),
     "Recipe": {"optimizer": "auto", "schedule": "auto", "clip": "auto", "restart": "auto", "every": "auto"},
-    "ContinualSegmentation": {"head": None, "evaluator": "egoexolearn"},
+    "ContinualSegmentation": {"head": None, "evaluator": "egoexolearn", "centre": False, "viterbi": False},
+    "ContinualAssociation": {"centre": False},
     "ContinualRecognition": {"head": None},
     "ContinualAnticipation": {"head": None},
     "ContinualPlanning": {"head": None},
@@ -22,6 +23,21 @@ def _scenario(run: Stored) -> str:
     return run["settings"]["Run.scenario"].removeprefix("@")
 
 
+def _added_settings(run: Stored) -> dict[str, dict[str, Any]]:
+    """Of the parts that this run has. Where a setting has no effect, it takes the value of its first release."""
+    added = {owner: _ADDED_SETTINGS.get(owner, {}) for owner in run["shared_parts"]}
+    if "HorizonPlugin.size" in run["settings"]:
+        added["HorizonPlugin"] = {"growth": 2, "centre": 0.9, "viterbi": True, "bridge": True}
+        if "ContinualSegmentation" in added:
+            added["HorizonPlugin"] |= {"growth": 1, "centre": 0.0, "viterbi": False}
+        if "ContinualAssociation" in added:  # Horizon alone centred the line-ups.
+            added["ContinualAssociation"] = {"centre": True}
+    for owner in ("VISTAPlugin", "SPromptPlugin"):
+        if f"{owner}.bottleneck" in run["settings"]:
+            added[owner] = {"new_classes": False}
+    return added
+
+
 def upgrade_run(run: Stored) -> Stored:
     """For run.json and results.json. The settings that had to be filled in are listed under "lacked" too."""
     run.setdefault("shared_parts", ["Run", _scenario(run), "Recipe", "Acceleration"])
@@ -29,9 +45,10 @@ def upgrade_run(run: Stored) -> Stored:
     run.setdefault("stream", {"name": "by task", "tasks": run["tasks"], "classes": {}})
     run.setdefault("order_seed", run["seed"])
     run.setdefault("continues", None)
+    run.setdefault("caveats", [])
     run["lacked"] = {}
-    for owner in run["shared_parts"]:
-        for name, value in _ADDED_SETTINGS.get(owner, {}).items():
+    for owner, added in _added_settings(run).items():
+        for name, value in added.items():
             if f"{owner}.{name}" not in run["settings"]:
                 run["settings"][f"{owner}.{name}"] = run["lacked"][f"{owner}.{name}"] = value
     if "conventions" not in run:

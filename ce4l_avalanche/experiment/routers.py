@@ -15,9 +15,9 @@ from ..training import VISTAPlugin
 from .checkpoint import load_model
 from .checkpoint_file import read_checkpoint
 from .config import load_settings
+from .execution import SIMULATED, make_strategy
 from .folder import FORMAT, RunFolder
 from .loop import evaluate
-from .run import SIMULATED, make_strategy
 from .settings import Settings
 
 MIXTURES = {"subspace, top-1": {"top_k": 1}, "subspace, top-2 average": {"top_k": 2, "weighted": False}}

@@ -58,6 +58,8 @@ class Settings:
         self.notes: list[str] = []
         self.chosen: set[str] = set()
         """As "Part.name", the settings that the user gave, and not a bundled file."""
+        self.released: set[str] = set()
+        """Likewise, those that `keep_released` has set."""
 
         shared = [run.scenario, run.layout, run.stream]
         shared += [Reference(Recipe, (), bindings), Reference(Acceleration, (), bindings)]
@@ -97,6 +99,7 @@ class Settings:
             owner, _, name = setting.rpartition(".")
             if setting in now and now[setting] != value and setting not in self.chosen and owner != "Run":
                 self.bindings.table.setdefault(("", OURS[owner]), {})[name] = value
+                self.released.add(setting)
                 changed = True
         return changed
 

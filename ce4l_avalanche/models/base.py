@@ -58,6 +58,8 @@ class Slot(nn.Module):
 
     replaces_head: ClassVar[bool] = False
     """Whether it gives scores [U, 1 or L, outputs], which then take the place of the head's."""
+    gives_logits: ClassVar[bool] = False
+    """Whether those scores are logits. Otherwise they are a regression's estimates of the targets."""
 
     def __init__(self, **arguments: Any) -> None:
         super().__init__()
@@ -66,6 +68,10 @@ class Slot(nn.Module):
     def forward(self, features: Features) -> Features:
         """`values` [U, L, C] -> the same shape."""
         return features
+
+    def after_head(self, output: Any, features: Features) -> Any:
+        """The head's `output` on the `features` that this slot gave it -> the model's output."""
+        return output
 
 
 class AdaptedModel(nn.Module):
@@ -84,6 +90,8 @@ class AdaptedModel(nn.Module):
     """Whether there is a prediction for every time step."""
     solvable: ClassVar[bool] = True
     """Whether `least_squares` and `from_scores` apply."""
+    classifies: ClassVar[bool] = True
+    """Whether the output is one tensor, with a logit for each class on its last axis."""
     bf16 = False
 
     def __init__(self, encoder: nn.Module, head: nn.Module, width: int) -> None:
@@ -120,7 +128,9 @@ class AdaptedModel(nn.Module):
 
     def _predict(self, x: Any) -> Any:
         features = self.slot(self.encode(x))
-        return self.from_scores(features, x) if self.slot.replaces_head else self.decode(features, x)
+        if self.slot.replaces_head:
+            return self.from_scores(features, x)
+        return self.slot.after_head(self.decode(features, x), features)
 
     def shared_parameters(self) -> list[nn.Parameter]:
         """What freezes after task 1."""
@@ -133,13 +143,16 @@ class AdaptedModel(nn.Module):
     def least_squares(self, design: Features, x: Any, y: Any) -> tuple[Tensor, Tensor]:
         """The task as a regression on `design` [U, 1 or L, D]: rows [N, D] and targets [N, K]."""
         if y.is_floating_point():
-            raise InputError("Horizon reads this model's targets as class indices. For numbers, use ClipRegressor.")
+            raise InputError("This model's targets are read as class indices. For numbers, use ClipRegressor.")
         rows = design.values[:, 0]
         return rows, F.one_hot(y).to(rows)
 
     def from_scores(self, scores: Features, x: Any) -> Any:
         """The model's usual output, from that regression's predictions [U, 1 or L, K]."""
-        return log_probabilities(scores.values[:, 0])
+        return self._as_logits(scores.values[:, 0])
+
+    def _as_logits(self, scores: Tensor) -> Tensor:
+        return scores if self.slot.gives_logits else log_probabilities(scores)
 
 
 def log_probabilities(shares: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..errors import InputError
-from .base import AdaptedModel, Features, log_probabilities
+from .base import AdaptedModel, Features
 from .heads import RelationNetwork
 from .heads.contract import Head, build_head, require_shape, try_head, warn_of_quiet_fault
 from .heads.relation import FRAMES
@@ -20,6 +20,8 @@ class ClipRegressor(AdaptedModel):
     :param head: makes a module from [B, L, width] to [B, outputs].
     :param sizes: arguments for `RelationNetwork`, if that is the head.
     """
+
+    classifies = False
 
     def __init__(self, width: int, outputs: int, head: Head = RelationNetwork, **sizes: int) -> None:
         super().__init__(nn.Identity(), build_head(head, width, outputs, RelationNetwork, sizes), width)
@@ -55,6 +57,8 @@ class ClipClassifier(ClipRegressor):
     :param sizes: arguments for `RelationNetwork`, if that is the head.
     """
 
+    classifies = True
+
     def __init__(
         self, width: int, classes: int, steps: int | None = None, head: Head = RelationNetwork, **sizes: int
     ) -> None:
@@ -69,4 +73,4 @@ class ClipClassifier(ClipRegressor):
         return super().least_squares(design, x, targets)
 
     def from_scores(self, scores: Features, x: Any) -> Tensor:
-        return log_probabilities(scores.values[:, 0]).unflatten(1, self.shape)
+        return self._as_logits(scores.values[:, 0]).unflatten(1, self.shape)

@@ -91,8 +91,11 @@ def _towers(encoder: Encoder, width: int | None) -> tuple[nn.Module, nn.Module, 
 class DualEncoder(AdaptedModel):
     """`Narrated` -> `Embeddings`, and `Lineup` -> cosines [B, choices]. The slot acts on the raw video embedding."""
 
-    def __init__(self, encoder: Encoder, width: int | None = None) -> None:
+    classifies = False
+
+    def __init__(self, encoder: Encoder, width: int | None = None, centre: bool = False) -> None:
         super().__init__(*_towers(encoder, width))
+        self.centre = centre
         self.logit_scale = nn.Parameter(torch.tensor(math.log(1 / 0.07)))
         self._known: dict[Any, dict[int, Tensor]] = {}
         self._known_for: list[int] = []
@@ -121,9 +124,9 @@ class DualEncoder(AdaptedModel):
         return Features(self._embed_once(x, ids.tolist())[:, None], members)
 
     def decode(self, features: Features, x: Narrated | Lineup) -> Embeddings | Tensor:
-        video = F.normalize(features.values[:, 0], dim=-1)
         if isinstance(x, Lineup):
-            return _cosines(video[features.members])
+            return _cosines(features, self.centre)
+        video = F.normalize(features.values[:, 0], dim=-1)
         if self.training and self.logit_scale.requires_grad:
             self.logit_scale.data.clamp_(0, MAX_LOG_SCALE)
         return Embeddings(video, F.normalize(self.head(x.tokens), dim=-1), self.logit_scale.exp())
@@ -140,9 +143,7 @@ class DualEncoder(AdaptedModel):
         if isinstance(x, Narrated):
             video = F.normalize(scores.values[:, 0], dim=-1)
             return Embeddings(video, self.least_squares(scores, x, None)[1], self.logit_scale.exp())
-        clips = scores.values[scores.members, 0]
-        # Words that all the clips share say nothing about which two match.
-        return _cosines(F.normalize(clips - clips.mean(1, keepdim=True), dim=-1))
+        return _cosines(scores, self.centre or self.slot.arguments.get("centres_lineups", False))
 
 
 @functools.cache
@@ -150,8 +151,12 @@ def _word_codes() -> Tensor:
     return torch.from_numpy(np.random.RandomState(0).standard_normal((WORD_BUCKETS, 256))).float()
 
 
-def _cosines(clips: Tensor) -> Tensor:
-    """Unit vectors [B, 1 + choices, E] -> [B, choices]"""
+def _cosines(embeddings: Features, centre: bool) -> Tensor:
+    """[B, choices]. With `centre`, what all the clips of a line-up share is left out, since it tells none apart."""
+    clips = embeddings.values[embeddings.members, 0]
+    if centre:
+        clips = clips - clips.mean(1, keepdim=True)
+    clips = F.normalize(clips, dim=-1)
     return (clips[:, :1] * clips[:, 1:]).sum(-1)
 
 

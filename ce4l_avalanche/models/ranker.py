@@ -39,6 +39,8 @@ class Ranking(NamedTuple):
 class SkillRanker(AdaptedModel):
     """RN appends the reference to each clip along time. TL uses it for a triplet loss only."""
 
+    classifies = False
+
     def __init__(self, width: int, variant: Variant = "raan", noise: float = 0.01, hidden: int = 256) -> None:
         super().__init__(nn.Identity(), RAAN(width, hidden), width)
         self.variant, self.noise = variant, noise

@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
 
-from .base import AdaptedModel, Features, log_probabilities, moved
+from .base import AdaptedModel, Features, moved
 from .heads import MSTCN
 from .heads.contract import Head, build_head, require_shape, try_head, warn_of_quiet_fault
+from .step_order import StepOrder
 
 PADDING_LABEL = -100
 
@@ -23,21 +25,32 @@ class Padded(NamedTuple):
         return moved(self, *args, **kwargs)
 
 
+def _videos(batch: Tensor, lengths: tuple[int, ...] | None) -> list[tuple[Tensor, int | None]]:
+    """Each video of a `batch` [B, T, ...] with its length, which is None if there is no padding."""
+    return list(zip(batch, lengths or [None] * batch.shape[0], strict=True))
+
+
 class Segmenter(AdaptedModel):
     """[B, T, width] -> logits [B, stages, T, classes]. The head gets one video at a time, and never any padding.
 
     :param width: the features' channels.
     :param classes: how many there are.
     :param head: makes a module from [B, T, width] to [B, T, classes] or [B, stages, T, classes].
+    :param centre: the share of each video's mean feature that is subtracted from its steps.
+    :param viterbi: in evaluation, add a last stage whose best classes are the Viterbi path. `order` has the counts.
     :param sizes: arguments for `MSTCN`, if that is the head.
     """
 
     chunks = 2
     dense = True
 
-    def __init__(self, width: int, classes: int, head: Head = MSTCN, **sizes: int) -> None:
+    def __init__(
+        self, width: int, classes: int, head: Head = MSTCN, *, centre: float = 0.0, viterbi: bool = False, **sizes: int
+    ) -> None:
         super().__init__(nn.Identity(), build_head(head, width, classes, MSTCN, sizes), width)
         self.classes = classes
+        self.centre = centre
+        self.order = StepOrder(classes) if viterbi else None
         # An even and an odd length. Neither equals the width or the classes, so swapped axes show.
         steps = next(even for even in (64, 66, 68) if {even, even + 1}.isdisjoint({width, classes}))
         for length in (steps, steps + 1):
@@ -52,7 +65,28 @@ class Segmenter(AdaptedModel):
         return output if output.ndim == 4 else output[:, None]
 
     def encode(self, x: Tensor | Padded) -> Features:
-        return Features(x.values, lengths=x.lengths) if isinstance(x, Padded) else Features(x)
+        values, lengths = x if isinstance(x, Padded) else (x, None)
+        if self.centre:
+            means = [video[:length].mean(0) for video, length in _videos(values, lengths)]
+            values = values - self.centre * torch.stack(means)[:, None]
+        return Features(values, lengths=lengths)
+
+    def _decoder(self) -> StepOrder | None:
+        """A method's own comes before the scenario's."""
+        return None if self.training else getattr(self.slot, "order", None) or self.order
+
+    def forward(self, x: Tensor | Padded) -> Tensor:
+        """Features [B, T, width] -> logits [B, stages, T, classes]. The last stage's best class is the prediction."""
+        output = super().forward(x)
+        decoder = self._decoder()
+        if decoder is None:
+            return output
+        log_p = output[:, -1].detach()
+        if self.slot.gives_logits or not self.slot.replaces_head:  # A regression's estimates shrink where it is unsure.
+            log_p = log_p.log_softmax(-1)
+        videos = _videos(log_p, x.lengths if isinstance(x, Padded) else None)
+        decoded = pad_sequence([decoder(video[:length]) for video, length in videos], batch_first=True)[:, None]
+        return decoded if self.slot.replaces_head else torch.cat([output, decoded], 1)
 
     def decode(self, features: Features, x: Any) -> Tensor:
         count, steps, _ = features.values.shape
@@ -64,14 +98,15 @@ class Segmenter(AdaptedModel):
         return torch.cat(outputs)
 
     def distilled(self, output: Tensor) -> tuple[Tensor, ...]:
-        return (output[:, -1],)
+        """The head's last stage. Decoding plays no part in training."""
+        return (output[:, -2 if self._decoder() and not self.slot.replaces_head else -1],)
 
     def least_squares(self, design: Features, x: Any, y: Tensor) -> tuple[Tensor, Tensor]:
         labelled = y != PADDING_LABEL
         return design.values[labelled], F.one_hot(y[labelled], self.classes).to(design.values)
 
     def from_scores(self, scores: Features, x: Any) -> Tensor:
-        return log_probabilities(scores.values)[:, None]
+        return self._as_logits(scores.values)[:, None]
 
 
 def segmentation_loss(logits: Tensor, labels: Tensor, smoothing: float = 0.15) -> Tensor:

@@ -1,14 +1,20 @@
-"""One Avalanche plugin and one strategy for each method. Joint and fine-tuning are Avalanche's own."""
+"""One Avalanche plugin for each method, and for most a strategy. Joint and fine-tuning are Avalanche's own."""
 
 from .afd import AFD, AFDPlugin
+from .balanced_er import BalancedERPlugin
 from .base import Method, MethodStrategy
 from .buffer import ReplayBuffer
 from .derpp import DERpp, DERppPlugin
 from .er import ER, ERPlugin
+from .er_ace import ERACEPlugin
 from .ewc import EWC, EWCPlugin
+from .fecam import FeCAMPlugin
 from .horizon import Horizon, HorizonPlugin
 from .l2p import L2P, L2PPlugin
 from .lwf import LwF, LwFPlugin
+from .ncm import NCMPlugin
+from .ranpac import RanPACPlugin
+from .slda import SLDAPlugin
 from .sprompt import SPrompt, SPromptPlugin
 from .vista import VISTA, VISTAPlugin
 
@@ -22,6 +28,12 @@ BUILT_IN: dict[str, type[Method]] = {
     "VISTAPlugin": VISTAPlugin,
     "HorizonPlugin": HorizonPlugin,
     "AFDPlugin": AFDPlugin,
+    "BalancedERPlugin": BalancedERPlugin,
+    "ERACEPlugin": ERACEPlugin,
+    "NCMPlugin": NCMPlugin,
+    "SLDAPlugin": SLDAPlugin,
+    "FeCAMPlugin": FeCAMPlugin,
+    "RanPACPlugin": RanPACPlugin,
 }
 """By the names that gin files and stored runs use."""
 
@@ -32,10 +44,13 @@ __all__ = [
     "L2P",
     "VISTA",
     "AFDPlugin",
+    "BalancedERPlugin",
     "DERpp",
     "DERppPlugin",
+    "ERACEPlugin",
     "ERPlugin",
     "EWCPlugin",
+    "FeCAMPlugin",
     "Horizon",
     "HorizonPlugin",
     "L2PPlugin",
@@ -43,7 +58,10 @@ __all__ = [
     "LwFPlugin",
     "Method",
     "MethodStrategy",
+    "NCMPlugin",
+    "RanPACPlugin",
     "ReplayBuffer",
+    "SLDAPlugin",
     "SPrompt",
     "SPromptPlugin",
     "VISTAPlugin",

@@ -1,11 +1,11 @@
 """Training what sits in the slot: the common part of VISTA, S-Prompt+ and L2P+."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ..engine.strategy import Strategy, batches
 from ..engine.tasks import current_task, ends_task, starts_task, whole_tasks
@@ -14,6 +14,8 @@ from ..models.base import AdaptedModel, Slot, evaluating
 from ..models.slots.adapters import RoutedAdapters
 from .base import Method, adapted_model
 from .state import load_optimizer_state, optimizer_state
+
+READOUT_PARTS = 5
 
 
 def task_name(experience: Any) -> str:
@@ -77,10 +79,11 @@ class SlotMethod(Method):
 class TaskAdapters(SlotMethod):
     """Algorithm 1: a new adapter for each task, everything else frozen after the first, and a fitted router."""
 
-    def __init__(self, bottleneck: int, lr: float | None, chunks: int | None, **rule: Any) -> None:
+    def __init__(self, bottleneck: int, lr: float | None, chunks: int | None, new_classes: bool, **rule: Any) -> None:
         require_range(1, chunks=chunks)
         super().__init__(bottleneck, lr)
         self.chunks = chunks
+        self.new_classes = new_classes
         self.rule = rule
         self._unfitted: list[Any] = []
         """The data sets, a whole task's or its pieces so far, of the adapter that the router does not know yet."""
@@ -89,10 +92,42 @@ class TaskAdapters(SlotMethod):
     def _rule(self, model: AdaptedModel) -> dict[str, Any]:
         return self.rule | {"chunks": self.chunks or model.chunks}
 
+    def require_model(self, model: nn.Module) -> None:
+        if self.new_classes and isinstance(model, AdaptedModel) and not model.classifies:
+            raise InputError("new_classes adds to the logits of classes, and this scenario has none. Turn it off.")
+
+    def caveats(self, benchmark: Any) -> list[str]:
+        later = sum(map(len, list(benchmark.new_classes.values())[1:]))
+        if self.new_classes or not later or not getattr(benchmark.model_class, "classifies", False):
+            return []
+        name = type(self).__name__
+        return [
+            f"later tasks bring {later:,} new classes, which the head cannot learn, since it is frozen after the first "
+            f"task. They tend to score 0, and low forgetting then means nothing. {name}.new_classes = True, which "
+            "is our addition and not the paper's, learns them"
+        ]
+
+    def _readout(self, strategy: Strategy) -> dict[str, Any]:
+        """For the slot: its readouts' shape, as one sample shows it."""
+        if not self.new_classes:
+            return {}
+        model = strategy.model
+        with evaluating(model), torch.random.fork_rng(devices=[]):
+            x, _ = next(batches(strategy, strategy.experience.dataset.subset([0])))
+            output = model(x)
+            parts = min(READOUT_PARTS, model.encode(x).values.shape[1])
+        return {"readout": [0, output.shape[-1]] if model.dense else [parts, output.numel()]}
+
+    def add_classes(self, model: nn.Module, widen: Callable[[Tensor, Tensor | float], Tensor]) -> None:
+        if isinstance(model.slot, RoutedAdapters):
+            model.slot.widen_readouts(widen)
+
     def after_train_dataset_adaptation(self, strategy: Strategy, **kwargs: Any) -> None:
         model = adapted_model(strategy, self)
+        self.require_model(model)
         if require_free_slot(model, RoutedAdapters):
-            model.slot = RoutedAdapters(width=model.width, bottleneck=self.bottleneck, **self._rule(model))
+            rule = self._rule(model) | self._readout(strategy)
+            model.slot = RoutedAdapters(width=model.width, bottleneck=self.bottleneck, **rule)
         slot = strategy.model.slot
         task = current_task(strategy, self)
         if starts_task(strategy) or not self._unfitted:
@@ -102,7 +137,7 @@ class TaskAdapters(SlotMethod):
             if len(slot.adapters) == len(slot.signatures):  # Otherwise a checkpoint brought this task's adapter.
                 slot.add_task(task_name(task))
             slot.train().requires_grad_(False)
-            self._train(strategy, slot.adapters[-1].requires_grad_().parameters())
+            self._train(strategy, [parameter.requires_grad_() for parameter in slot.newest_parameters()])
         self._unfitted.append(strategy.experience.dataset)
 
     def before_training_epoch(self, strategy: Strategy, **kwargs: Any) -> None:
@@ -159,6 +194,7 @@ class TaskAdapters(SlotMethod):
         if len(getattr(strategy.model.slot, "adapters", ())) > 1:
             freeze_shared(strategy.model)
             strategy.model.slot.adapters[:-1].requires_grad_(False)
+            strategy.model.slot.readouts[:-1].requires_grad_(False)
 
     def before_eval_exp(self, strategy: Strategy, **kwargs: Any) -> None:
         slot = getattr(strategy.model, "slot", None)

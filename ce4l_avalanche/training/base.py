@@ -24,6 +24,10 @@ class Method(SupervisedPlugin):
     def require_model(self, model: nn.Module) -> None:
         """Raise an `InputError` if the method cannot work on `model`. A run asks before it writes anything."""
 
+    def caveats(self, benchmark: Any) -> list[str]:
+        """Why its scores on one of our benchmarks may mislead. Each becomes a warning, and stays in the results."""
+        return []
+
     def state_dict(self) -> dict[str, Any]:
         """All that the method has learned, as tensors and JSON values. The model's slot is saved with the model."""
         if holding := [name for name, value in vars(self).items() if tensors_in(value)]:

@@ -1,5 +1,6 @@
 """The memory of the replay methods."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -60,11 +61,15 @@ class ReplayBuffer:
         dataset = experience.dataset
         shuffled = [Entry(index) for index in torch.randperm(len(dataset)).tolist()]
         shares = [*self._shares, _Share(experience.current_experience, dataset, shuffled)]
+        self._fit(shares)
+        self._set_shares(shares)
+        return shares[-1].entries
+
+    def _fit(self, shares: list[_Share]) -> None:
+        """Drop entries until the rest fit."""
         size, remainder = divmod(self.capacity, len(shares))
         for number, share in enumerate(shares):
             share.entries = share.entries[: size + 1 if number < remainder else size]
-        self._set_shares(shares)
-        return shares[-1].entries
 
     def sample(self, count: int) -> list[int]:
         """`count` random places, without replacement unless the buffer is too small for that."""
@@ -101,3 +106,37 @@ class ReplayBuffer:
         self._set_shares([_Share(task, tasks[task].dataset, [*map(Entry, kept)]) for task, kept in state["kept"]])
         for entry, outputs in zip(self._entries, state.get("targets", ()), strict=False):
             entry.outputs = outputs
+
+
+class ClassBalancedBuffer(ReplayBuffer):
+    """Classes share the memory equally, and any places that a small one cannot fill go to the others.
+
+    Within a class, the tasks share its places in the same way. `sample` draws every class equally often.
+    """
+
+    def _set_shares(self, shares: list[_Share]) -> None:
+        super()._set_shares(shares)
+        labels = [int(share.dataset.targets[entry.index]) for share in shares for entry in share.entries]
+        sizes = Counter(labels)
+        self._chances = torch.tensor([1 / sizes[label] for label in labels])
+
+    def _fit(self, shares: list[_Share]) -> None:
+        in_task = Counter[tuple[int, int]]()
+        candidates = []
+        for number, share in enumerate(shares):
+            for entry in share.entries:
+                label = int(share.dataset.targets[entry.index])
+                candidates.append((in_task[number, label], number, label, entry))
+                in_task[number, label] += 1
+        in_class = Counter[int]()
+        ranked = []
+        for _, _, label, entry in sorted(candidates, key=lambda candidate: candidate[:3]):
+            ranked.append((in_class[label], entry))
+            in_class[label] += 1
+        kept = {id(entry) for _, entry in sorted(ranked, key=lambda pair: pair[0])[: self.capacity]}
+        for share in shares:
+            share.entries = [entry for entry in share.entries if id(entry) in kept]
+
+    def sample(self, count: int) -> list[int]:
+        """`count` places, with replacement."""
+        return torch.multinomial(self._chances, count, replacement=True).tolist() if count else []

@@ -70,12 +70,18 @@ class ERPlugin(ReplayPlugin, Method):
         seen = self._in_earlier_pieces + strategy.clock.train_exp_epochs * sum(map(len, batches))
         self._plan = []
         for batch in batches:
-            count = self._replays_due(seen + len(batch)) - self._replays_due(seen)
-            seen += len(batch)
+            size = len(batch)
+            kept, count = self._mixture(size, seen)
             places = self.buffer.sample(count)
-            batch[len(batch) - count :] = [buffer_start + place for place in places]
+            batch[kept:] = [buffer_start + place for place in places]
             self._plan.append(places)
+            seen += size
         strategy.dataloader = self._source.loader(batches)
+
+    def _mixture(self, size: int, seen: int) -> tuple[int, int]:
+        """How many of a batch's samples stay and how many come from memory, after `seen` samples of the task."""
+        count = self._replays_due(seen + size) - self._replays_due(seen)
+        return size - count, count
 
     def before_training_iteration(self, strategy: Strategy, **kwargs: Any) -> None:
         places = self._plan[strategy.clock.train_epoch_iterations] if self._plan else []

@@ -1,35 +1,41 @@
 """Horizon: a ridge readout on fixed random features, in the manner of ACIL and RanPAC. See docs/methods.md."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from ..engine.strategy import Strategy, batches, experiences_in_training
-from ..engine.tasks import current_task, ends_task, trains_on_a_piece
-from ..errors import InputError, require_range
-from ..models.base import AdaptedModel, evaluating, log_probabilities
+from ..engine.strategy import Strategy, experiences_in_training
+from ..engine.tasks import whole_tasks
+from ..errors import require_range
+from ..models.base import AdaptedModel
+from ..models.segmenter import Segmenter
 from ..models.slots.ridge import RidgeReadout, Sums
-from .adapters import freeze_shared, require_free_slot
-from .base import Method, MethodStrategy, adapted_model
+from .base import MethodStrategy
+from .bridge import Bridge, has_pairs
+from .readout import ReadoutMethod
 
-ROWS_AT_ONCE = 1024
 MAX_SIZE = 16384
 
 
-class HorizonPlugin(Method):
+class HorizonPlugin(ReadoutMethod):
     """Reads each task once, adds it to running sums, and solves for the readout that joint training would find.
 
     It keeps no samples, is never told the task, and takes gradient steps only to adapt an encoder to task 1.
 
     :param size: the number of random features. The state is size x size numbers.
     :param chunks: how many means over time describe a clip, or a step's surroundings.
-    :param reach: for segmentation, each of those means covers 2 x reach + 1 steps.
+    :param reach: for segmentation, the middle one of those means covers 2 x reach + 1 steps.
     :param penalty: the ridge penalty. By default the marginal likelihood chooses it.
     :param adapt_encoder: whether an encoder that has weights trains on task 1, before it freezes.
+    :param growth: for segmentation, each mean further out covers about this many times as many steps.
+    :param centre: for segmentation, the share of each video's mean feature that is subtracted.
+    :param viterbi: for segmentation, decode with the counts of which class followed which.
+    :param bridge: under `later_views`, teach the views that a task lacks through a map learned from paired clips.
     """
+
+    slot = RidgeReadout
 
     def __init__(
         self,
@@ -38,107 +44,94 @@ class HorizonPlugin(Method):
         reach: int = 1,
         penalty: float | None = None,
         adapt_encoder: bool = False,
+        growth: int = 2,
+        centre: float = 0.9,
+        viterbi: bool = True,
+        bridge: bool = True,
     ) -> None:
         require_range(2, MAX_SIZE, size=size)
-        require_range(1, chunks=chunks)
-        require_range(0, reach=reach)
         require_range(1e-3, penalty=penalty)
-        super().__init__()
+        require_range(0, 1, centre=centre)
+        super().__init__(chunks, reach, growth, adapt_encoder)
         self.size = size
-        self.chunks = chunks
-        self.reach = reach
         self.penalty = penalty
-        self.adapt_encoder = adapt_encoder
+        self.centre = centre
+        self.viterbi = viterbi
+        self.bridge = bridge
         self.sums: Sums | None = None
-        self._solved = True
+        self._bridge = Bridge({}, [])
 
-    def require_model(self, model: nn.Module) -> None:
-        if isinstance(model, AdaptedModel) and not model.solvable:
-            raise InputError("Horizon cannot write text or find spans. For video and language, use AFD or ER.")
+    def caveats(self, benchmark: Any) -> list[str]:
+        tasks = whole_tasks(benchmark.train_stream).values()
+        if not self.bridge or not benchmark.design.later_views or benchmark.earlier or any(map(has_pairs, tasks)):
+            return []
+        return [
+            "Horizon's bridge has no clips that are paired across views, so it cannot teach the views that later tasks "
+            "lack. Recognition and segmentation pair the videos that share a value in a take column of videos.csv"
+        ]
 
-    def before_training_exp(self, strategy: Strategy, **kwargs: Any) -> None:
-        model = adapted_model(strategy, self)
-        self.require_model(model)
-        if not self._adapts(model):
-            strategy.stop_training()
+    def _slot_arguments(self, model: AdaptedModel) -> dict[str, Any]:
+        ordered = model.classes if self.viterbi and isinstance(model, Segmenter) else 0
+        return {"size": self.size, "centre": self.centre, "ordered": ordered, "centres_lineups": False}
 
-    def _adapts(self, model: AdaptedModel) -> bool:
-        first = require_free_slot(model, RidgeReadout)
-        return first and self.adapt_encoder and any(p.requires_grad for p in model.encoder.parameters())
+    def _add(self, rows: Tensor, targets: Tensor) -> None:
+        self.sums = self.sums or Sums.like(rows)
+        self.sums.add(rows, targets)
 
-    def after_training_exp(self, strategy: Strategy, num_workers: int = 0, **kwargs: Any) -> None:
-        model = strategy.model
-        experiences = experiences_in_training(strategy)
-        if self._adapts(model) and trains_on_a_piece(strategy):  # Task 1 is read once the encoder is final.
-            experiences = [current_task(strategy, self)]
-            if not ends_task(strategy):
-                return
-        if not isinstance(model.slot, RidgeReadout):
-            shape = {"size": self.size, "chunks": self.chunks, "reach": self.reach}
-            model.slot = RidgeReadout(width=model.width, dense=model.dense, **shape).to(strategy.device)
-        freeze_shared(model)
-        waiting: list[tuple[Tensor, Tensor]] = []
-        inputs = (batch for experience in experiences for batch in batches(strategy, experience.dataset, num_workers))
-        with evaluating(model):
-            for x, y in inputs:
-                if sum(len(rows) for rows, _ in waiting) >= ROWS_AT_ONCE:
-                    self._add(waiting)
-                waiting.append(model.least_squares(model.slot.design(model.encode(x)), x, y))
-            self._add(waiting)
-        self._solved = False
-        if ends_task(strategy):
-            self._update(model)
+    def _see_labels(self, slot: RidgeReadout, y: Tensor) -> None:
+        if slot.order is not None:
+            slot.order.count(y)
 
-    def after_training(self, strategy: Strategy, **kwargs: Any) -> None:
-        self._update(strategy.model)
+    def _end_task(self, strategy: Strategy) -> None:
+        assert self.sums is not None
+        for task in whole_tasks(experiences_in_training(strategy)).values():
+            if self.bridge and hasattr(task, "pair_names") and (self._bridge.pairs or any(task.pair_names)):
+                self._bridge.add(strategy, task, self.sums.moments.shape[1])
 
-    def before_eval(self, strategy: Strategy, **kwargs: Any) -> None:
-        self._update(strategy.model)
+    def _solve(self, slot: RidgeReadout) -> None:
+        assert self.sums is not None
+        penalty, weights = self.sums.likeliest() if self.penalty is None else (self.penalty, None)
+        if self.penalty is None and slot.arguments["dense"]:
+            # Neighbouring steps share their input, and the likelihood takes each for new evidence.
+            penalty, weights = penalty * sum(2 * reach + 1 for _, reach in slot.windows), None
+        taught = self._with_lessons(self.sums, slot)
+        if weights is None or taught is not self.sums:
+            weights, _ = taught.solve(penalty)
+        slot.set_weights(weights)
 
-    def after_eval_forward(self, strategy: Strategy, **kwargs: Any) -> None:
-        """On a user's own model the readout has only the classes met so far. The loss needs a score for the others."""
-        output, y = strategy.mb_output, strategy.mb_y
-        if self.sums is not None and isinstance(output, Tensor) and output.ndim == 2 and y.ndim == 1:
-            unmet = 0 if y.is_floating_point() else max(0, int(y.max()) + 1 - output.shape[1])
-            never = float(log_probabilities(torch.tensor(-torch.inf)))
-            strategy.mb_output = F.pad(output, (0, unmet), value=never)
-
-    def _update(self, model: AdaptedModel) -> None:
-        """Solving costs far more than adding a piece, so it waits until the model is needed."""
-        if self.sums is not None and not self._solved:
-            model.slot.set_weights(self._solve(self.sums, model.dense))  # type: ignore[operator]
-            self._solved = True
-
-    def _solve(self, sums: Sums, dense: bool) -> Tensor:
-        if self.penalty is not None:
-            return sums.solve(self.penalty)[0]
-        penalty, weights = sums.likeliest()
-        if dense:  # Neighbouring steps share their input, and the likelihood takes each for new evidence.
-            return sums.solve(penalty * self.chunks * (2 * self.reach + 1))[0]
-        return weights
-
-    def _add(self, waiting: list[tuple[Tensor, Tensor]]) -> None:
-        """Several small batches at once, since each addition passes over the whole size x size matrix."""
-        rows = torch.cat([rows for rows, _ in waiting])
-        outputs = max(targets.shape[1] for _, targets in waiting)
-        if self.sums is None:
-            zeros = rows.new_zeros(rows.shape[1], rows.shape[1], dtype=torch.float64)
-            self.sums = Sums(zeros, zeros[:, :0].clone())
-        self.sums.add(rows, torch.cat([F.pad(targets, (0, outputs - targets.shape[1])) for _, targets in waiting]))
-        waiting.clear()
+    def _with_lessons(self, sums: Sums, slot: RidgeReadout) -> Sums:
+        """The lessons go into a copy, since more pairs would change them."""
+        taught = sums
+        for described, label, weight in self._bridge.lessons():
+            taught = copy.deepcopy(sums) if taught is sums else taught
+            targets = described.new_zeros(len(described), label + 1)
+            targets[:, label] = 1
+            taught.add(weight**0.5 * slot.lift(described), weight**0.5 * targets)
+        return taught
 
     def add_classes(self, model: nn.Module, widen: Callable[[Tensor, Tensor | float], Tensor]) -> None:
-        if self.sums is not None and isinstance(model.slot, RidgeReadout):
-            self.sums.moments = widen(self.sums.moments, 0.0)
-            model.slot.set_weights(widen(model.slot.weights, 0.0))
+        slot = model.slot
+        if self.sums is None or not isinstance(slot, RidgeReadout):
+            return
+        self.sums.moments = widen(self.sums.moments, 0.0)
+        self._bridge.add_classes(widen)
+        slot.set_weights(widen(slot.weights, 0.0))
+        if slot.order is not None:
+            slot.order.steps = widen(slot.order.steps, 0)
+            slot.order.transitions = widen(widen(slot.order.transitions.T, 0).T, 0)
+            slot.arguments["ordered"] = len(slot.order.steps)
 
     def state_dict(self) -> dict[str, Any]:
-        return {} if self.sums is None else dict(vars(self.sums))
+        state = {} if self.sums is None else dict(vars(self.sums))
+        if self._bridge.groups:
+            state["bridge"] = vars(self._bridge)
+        return state
 
     def load_state_dict(self, state: dict[str, Any], strategy: Strategy, stream: Sequence[Any]) -> None:
         if state:
-            self.sums = Sums(**state | {name: state[name].to(strategy.device) for name in ("gram", "moments")})
-            freeze_shared(strategy.model)
+            sums = self._restored(state, strategy)
+            self._bridge = Bridge(**sums.pop("bridge", {"pairs": {}, "groups": []}))
+            self.sums = Sums(**sums)
 
 
 class Horizon(MethodStrategy):
@@ -152,7 +145,11 @@ class Horizon(MethodStrategy):
         reach: int = 1,
         penalty: float | None = None,
         adapt_encoder: bool = False,
+        growth: int = 2,
+        centre: float = 0.9,
+        viterbi: bool = True,
+        bridge: bool = True,
         **naive: Any,
     ) -> None:
-        method = HorizonPlugin(size, chunks, reach, penalty, adapt_encoder)
+        method = HorizonPlugin(size, chunks, reach, penalty, adapt_encoder, growth, centre, viterbi, bridge)
         super().__init__(method=method, **naive)

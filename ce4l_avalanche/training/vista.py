@@ -20,6 +20,7 @@ class VISTAPlugin(TaskAdapters):
     :param chunks: M, the parts in time whose means are routed on. The default is 2 for segmentation, otherwise 1.
     :param bottleneck: the channels inside an adapter.
     :param lr: of the adapters' own Adam. The default is the main optimiser's.
+    :param new_classes: our addition. Each task also trains a linear layer that adds to the frozen head's logits.
     """
 
     def __init__(
@@ -32,11 +33,13 @@ class VISTAPlugin(TaskAdapters):
         chunks: int | None = None,
         bottleneck: int = 64,
         lr: float | None = None,
+        new_classes: bool = False,
     ) -> None:
         require_range(1, rank=rank, top_k=top_k)
         require_range(0, gamma=gamma)
         require_choice("router", router, ROUTERS)
-        super().__init__(bottleneck, lr, chunks, router=router, size=rank, gamma=gamma, top_k=top_k, weighted=weighted)
+        rule = {"router": router, "size": rank, "gamma": gamma, "top_k": top_k, "weighted": weighted}
+        super().__init__(bottleneck, lr, chunks, new_classes, **rule)
         self.rank = rank
         self.gamma = gamma
         self.top_k = top_k
@@ -58,7 +61,8 @@ class VISTA(MethodStrategy):
         chunks: int | None = None,
         bottleneck: int = 64,
         lr: float | None = None,
+        new_classes: bool = False,
         **naive: Any,
     ) -> None:
-        method = VISTAPlugin(rank, gamma, top_k, weighted, router, chunks, bottleneck, lr)
+        method = VISTAPlugin(rank, gamma, top_k, weighted, router, chunks, bottleneck, lr, new_classes)
         super().__init__(method=method, **naive)

@@ -61,6 +61,7 @@ class VideoLanguageModel(AdaptedModel):
     """
 
     solvable = False
+    classifies = False
 
     def __init__(
         self,

@@ -2,12 +2,16 @@
 
 from ..base import Slot
 from .adapters import AdapterPool, RoutedAdapters
-from .ridge import RidgeReadout
+from .prototypes import LinearReadout, MahalanobisReadout
+from .ridge import ReluReadout, RidgeReadout
 
 BUILT_IN: dict[str, type[Slot]] = {
     "Slot": Slot,
     "RoutedAdapters": RoutedAdapters,
     "AdapterPool": AdapterPool,
     "RidgeReadout": RidgeReadout,
+    "ReluReadout": ReluReadout,
+    "LinearReadout": LinearReadout,
+    "MahalanobisReadout": MahalanobisReadout,
 }
 """By the names that checkpoints use."""

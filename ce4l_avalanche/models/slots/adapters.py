@@ -1,7 +1,7 @@
 """Residual adapters, and the two slots that choose among them."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..base import Features, Slot
+from ..base import Features, Slot, chunk_means
 from .routers import ROUTERS, Statistics
 
 
@@ -72,12 +72,18 @@ class Signature(nn.Module):
 
 
 class RoutedAdapters(Slot):
-    """One adapter for each task. Training uses the newest; evaluation routes on the features alone (Eq. 8)."""
+    """One adapter for each task. Training uses the newest; evaluation routes on the features alone (Eq. 8).
+
+    With `readout` in the `rule`, as (parts, outputs), each task also has a linear layer that adds to the head's
+    logits. It sees the means of that many parts of a clip, or with 0 parts each step. Only the nearest task's is used,
+    since the logits of two tasks have no common scale. This is ours, not the paper's.
+    """
 
     def __init__(self, *, width: int, bottleneck: int, tasks: Sequence[str] = (), fitted: int = 0, **rule: Any) -> None:
         super().__init__(width=width, bottleneck=bottleneck, tasks=list(tasks), fitted=fitted, **rule)
         self.adapters = nn.ModuleList(Adapter(width, bottleneck) for _ in tasks)
         self.signatures = nn.ModuleList(Signature() for _ in range(fitted))
+        self.readouts: Any = nn.ModuleList(self._readout() for _ in tasks if "readout" in rule)
         self.route: Route | None = None
         self.true_task: str | None = None
         """Set for the oracle ablation only."""
@@ -96,7 +102,38 @@ class RoutedAdapters(Slot):
         """The new adapter starts as a copy of the one before."""
         width, bottleneck = self.arguments["width"], self.arguments["bottleneck"]
         self.adapters.append(copy.deepcopy(self.adapters[-1]) if self.tasks else Adapter(width, bottleneck))
+        if "readout" in self.arguments:
+            self.readouts.append(self._readout())
         self.tasks.append(name)
+
+    def _readout(self) -> nn.Linear:
+        parts, outputs = self.arguments["readout"]
+        layer = nn.Linear(max(parts, 1) * self.arguments["width"], outputs)
+        nn.init.zeros_(layer.weight)
+        nn.init.zeros_(layer.bias)
+        return layer
+
+    def newest_parameters(self) -> list[nn.Parameter]:
+        return [*self.adapters[-1].parameters(), *self.readouts[-1:].parameters()]
+
+    def widen_readouts(self, widen: Callable[[Tensor, float], Tensor]) -> None:
+        for layer in self.readouts:
+            layer.weight.data = widen(layer.weight.data.T, 0.0).T.contiguous()
+            layer.bias.data = widen(layer.bias.data, 0.0)
+            layer.out_features = self.arguments["readout"][1] = len(layer.bias)
+
+    def after_head(self, output: Any, features: Features) -> Any:
+        if not self.readouts:
+            return output
+        parts, _ = self.arguments["readout"]
+        inputs = chunk_means(features.values, parts)[:, None] if parts else features.values
+        if self.route is None:
+            added = self.readouts[-1](inputs)
+        else:
+            nearest = self.route.distances.argmin(1)
+            weights = torch.stack([layer.weight for layer in self.readouts])[nearest]
+            added = inputs @ weights.mT + torch.stack([layer.bias for layer in self.readouts])[nearest, None]
+        return output + (added.view_as(output) if parts else added[:, None])
 
     def fit_next(self, vectors: Tensor) -> None:
         statistics = ROUTERS[self.arguments["router"]].fit(vectors.cpu().double(), self.arguments["size"])

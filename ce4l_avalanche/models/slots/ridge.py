@@ -1,64 +1,61 @@
-"""Horizon's readout: fixed random features, and a ridge regression on them that is solved from running sums."""
+"""Ridge regression on fixed random features, solved from running sums: the readouts of Horizon and RanPAC."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torch.nn.utils.rnn import pad_sequence
 
-from ..base import Features, Slot, chunk_means
+from ..step_order import StepOrder
+from .readout import Readout
 
 PENALTIES = (0.03, 0.3, 3.0, 30.0, 300.0)
-STEPS_AT_ONCE = 1024
 
 
-class RidgeReadout(Slot):
-    """Replaces the head with phi(r) W, where r is unit-length and phi its random Fourier features.
+def _directions(length: int, count: int) -> Tensor:
+    """NumPy promises that RandomState's numbers never change, so they need not be stored."""
+    return torch.from_numpy(np.random.RandomState(0).standard_normal((length, count))).float()
 
-    r joins the means of a clip's `chunks` parts. Where every step gets a prediction, it joins the means of `chunks`
-    adjacent windows around the step, each 2 * `reach` + 1 steps long.
+
+class RidgeReadout(Readout):
+    """phi is the random Fourier features of r at unit length, so phi(r) . phi(s) is about exp(-|r - s|^2 / 2).
+
+    The defaults are what a checkpoint of the first release means by leaving an argument out.
+
+    :param ordered: the number of classes whose order it counts for Viterbi decoding, or 0.
+    :param centres_lineups: whether association subtracts the line-up's mean, whatever the scenario says.
     """
 
-    replaces_head = True
     projection: Tensor
-    weights: Tensor
 
-    def __init__(self, *, width: int, dense: bool, size: int, chunks: int, reach: int, outputs: int = 0) -> None:
-        super().__init__(width=width, dense=dense, size=size, chunks=chunks, reach=reach, outputs=outputs)
-        # NumPy promises that RandomState's numbers never change, so the projection need not be stored.
-        projection = np.random.RandomState(0).standard_normal((chunks * width, size // 2))
-        self.projection = torch.from_numpy(projection).float()
+    def __init__(
+        self, *, size: int, outputs: int = 0, ordered: int = 0, centres_lineups: bool = True, **description: Any
+    ) -> None:
+        super().__init__(size=size, outputs=outputs, ordered=ordered, centres_lineups=centres_lineups, **description)
+        self.register_buffer("projection", _directions(self.length, size // 2), persistent=False)
         self.register_buffer("weights", torch.zeros(size // 2 * 2, outputs))
+        self.order = StepOrder(ordered) if ordered else None
 
-    def _lift(self, vectors: Tensor) -> Tensor:
-        """phi(r) . phi(s) approximates exp(-|r - s|^2 / 2)."""
-        self.projection = self.projection.to(vectors.device)
+    def lift(self, vectors: Tensor) -> Tensor:
         angles = F.normalize(vectors, dim=-1) @ self.projection
         return torch.cat([angles.cos(), angles.sin()], -1) / math.sqrt(angles.shape[-1])
 
-    def _lift_steps(self, sequence: Tensor) -> Tensor:
-        chunks, reach = self.arguments["chunks"], self.arguments["reach"]
-        local = F.avg_pool1d(sequence.T, 2 * reach + 1, 1, reach, count_include_pad=False).T
-        offsets = (torch.arange(chunks) - chunks // 2) * (2 * reach + 1)
-        around = (torch.arange(len(local))[:, None] + offsets).clamp(0, len(local) - 1)
-        return torch.cat([self._lift(local[part].flatten(1)) for part in around.split(STEPS_AT_ONCE)])
 
-    def design(self, features: Features) -> Features:
-        """phi for each sequence [U, 1, size], or for each step [U, L, size], with zeros on padding."""
-        values = features.values.float()
-        if not self.arguments["dense"]:
-            return replace(features, values=self._lift(chunk_means(values, self.arguments["chunks"]))[:, None])
-        sequences = zip(values, features.lengths or [None] * len(values), strict=True)
-        return replace(features, values=pad_sequence([self._lift_steps(s[:n]) for s, n in sequences], batch_first=True))
+class ReluReadout(Readout):
+    """phi(r) = ReLU(rP), with Gaussian P."""
 
-    def forward(self, features: Features) -> Features:
-        return replace(features, values=self.design(features).values @ self.weights)
+    projection: Tensor
 
-    def set_weights(self, weights: Tensor) -> None:
-        self.weights, self.arguments["outputs"] = weights.float().contiguous(), weights.shape[1]
+    def __init__(self, *, size: int, outputs: int = 0, **description: Any) -> None:
+        super().__init__(size=size, outputs=outputs, **description)
+        self.register_buffer("projection", _directions(self.length, size), persistent=False)
+        self.register_buffer("weights", torch.zeros(size, outputs))
+
+    def lift(self, vectors: Tensor) -> Tensor:
+        return F.relu(vectors @ self.projection)
 
 
 @dataclass
@@ -72,6 +69,12 @@ class Sums:
     energy: float = 0.0
     """The sum of Y's squares."""
     count: int = 0
+
+    @classmethod
+    def like(cls, rows: Tensor) -> Self:
+        """Empty, for rows of this width and device."""
+        gram = rows.new_zeros(rows.shape[1], rows.shape[1], dtype=torch.float64)
+        return cls(gram, gram[:, :0].clone())
 
     def add(self, rows: Tensor, targets: Tensor) -> None:
         self.gram += rows.T @ rows

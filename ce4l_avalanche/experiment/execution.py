@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import torch
 from avalanche.training import JointTraining
+from torch import nn
 from torch.utils.tensorboard.summary import hparams
 
 from .. import __version__
@@ -20,7 +21,7 @@ from ..benchmarks import Benchmark
 from ..data.files import write_json, write_text
 from ..engine.criterion import Criterion
 from ..engine.stock import require_usable_parts
-from ..engine.strategy import Strategy, added_plugins
+from ..engine.strategy import Strategy, added_plugins, caveats_of
 from ..errors import InputError, require_range
 from ..evaluation import ce4l_evaluator
 from ..evaluation.plugins import marked
@@ -28,7 +29,6 @@ from ..training import MethodStrategy, ReplayBuffer
 from ..training.state import storage_of
 from .catalogue import in_catalogue
 from .checkpoint import RunCheckpointPlugin, save_model_alone, unsaved_parts
-from .config import load_settings, refuse_unused
 from .continuing import Origin, task_record, training_record
 from .description import describe
 from .folder import RunFolder
@@ -103,7 +103,9 @@ def _announce_resume(strategy: Strategy, mid_task: bool) -> None:
 def _cost(strategy: Strategy, seconds: dict[str, float]) -> dict[str, Any]:
     model = strategy.model
     steps = strategy.clock.train_iterations
-    in_slot = sum(buffer.numel() for buffer in model.slot.buffers()) if hasattr(model, "slot") else 0
+    slot = getattr(model, "slot", nn.Module())
+    saved = slot.state_dict()
+    in_slot = sum(buffer.numel() for name, buffer in slot.named_buffers() if name in saved)
     stored = in_slot + sum(map(storage_of, [strategy, *methods_of(strategy)]))
     return {
         "parameters": sum(p.numel() for p in model.parameters()),
@@ -228,6 +230,7 @@ def execute(settings: Settings, out: str | Path | None = None) -> dict[str, Any]
         _require_usable_methods(strategy, benchmark)
         benchmark.notes += origin.notes(benchmark) if origin else []
         description = describe(settings, benchmark)
+        description["caveats"] = benchmark.criterion.told = caveats_of(strategy, benchmark)
         info = benchmark.prediction_info()
         stored = {"recipe": info | store_model(info["model"], settings), **task_record(benchmark, origin)}
         if any(isinstance(value, ReplayBuffer) for plugin in methods_of(strategy) for value in vars(plugin).values()):
@@ -244,6 +247,8 @@ def execute(settings: Settings, out: str | Path | None = None) -> dict[str, Any]
             print(SIMULATED, file=sys.stderr)
         for note in benchmark.notes + settings.notes:
             print(f"Note: {note}.", file=sys.stderr)
+        for caveat in description["caveats"]:
+            print(f"Warning: {caveat}.", file=sys.stderr)
         with folder.locked():
             folder.require_same_run(description, settings.defaults())
             if folder.results.exists():
@@ -255,41 +260,3 @@ def execute(settings: Settings, out: str | Path | None = None) -> dict[str, Any]
     results = folder.read_results()
     print(f"{closing_table(results)}\nResults are in {folder.path}")
     return results
-
-
-def continued_settings(
-    run: str | Path, files: Sequence[str], binds: Sequence[str], imports: Sequence[str | Path], **flags: Any
-) -> Settings:
-    """Those of the finished `run`, or of gin `files` that repeat them, less its choice of tasks."""
-    folder = RunFolder(run)
-    folder.read_results()
-    forgotten = [] if files else ["Run.tasks = None", *(["Run.features = None"] if flags.get("data") else [])]
-    return load_settings(
-        files or [folder.config], [*forgotten, *binds], imports, stored=not files, continues=str(run), **flags
-    )
-
-
-def continue_run(
-    run: str | Path,
-    data: str | Path,
-    out: str | Path,
-    *,
-    features: str | Path | None = None,
-    binds: Sequence[str] = (),
-    imports: Sequence[str | Path] = (),
-    device: str | None = None,
-) -> dict[str, Any]:
-    """Learn the tasks in `data` that are new to a finished run, as `ce4l run --from` does. Returns the results.
-
-    :param run: the finished run's folder. It is left as it is.
-    :param data: the data folder, with or without the old tasks.
-    :param out: the new run's folder.
-    :param features: where the features are, if not inside `data`.
-    :param binds: gin bindings, such as "Run.epochs = 5".
-    :param imports: the modules of any parts of your own that the run was made with.
-    :param device: "auto", "cpu" or "cuda". The default is the old run's setting.
-    """
-    flags = {"data": str(data), "features": features and str(features), "device": device}
-    settings = continued_settings(run, [], binds, imports, **flags)
-    refuse_unused(settings.unused)
-    return execute(settings, out)

@@ -1,0 +1,92 @@
+"""The slot of the methods that replace the head with a classifier in closed form."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
+
+from ..base import Features, Slot, chunk_means
+
+STEPS_AT_ONCE = 1024
+MAX_GROWN_REACH = 2048
+
+
+def windows(chunks: int, reach: int, growth: int) -> list[tuple[int, int]]:
+    """Adjacent windows around a step, each as its centre's offset and the steps to either side of that centre.
+
+    Going outwards, each is about `growth` times as long as the one before.
+    """
+    outwards = [(0, reach)]
+    for distance in range(1, chunks // 2 + 1):
+        offset, inner = outwards[-1]
+        grown = max(reach, min((2 * reach + 1) * growth**distance // 2, MAX_GROWN_REACH))
+        outwards.append((offset + inner + grown + 1, grown))
+    earlier = [(-offset, grown) for offset, grown in reversed(outwards[1:])]
+    return [*earlier, *outwards][:chunks]
+
+
+class Readout(Slot):
+    """Describes a clip or a step by a vector r, lifts that to phi(r), and scores it. This one scores phi(r) = r as rW.
+
+    r joins the means of a clip's `chunks` parts. Where every step gets a prediction, it joins the means of `chunks`
+    `windows` around the step, once the share `centre` of the video's mean has been subtracted.
+    """
+
+    replaces_head = True
+    weights: Tensor
+
+    def __init__(
+        self, *, width: int, dense: bool, chunks: int, reach: int, growth: int = 1, centre: float = 0.0, **own: Any
+    ) -> None:
+        super().__init__(width=width, dense=dense, chunks=chunks, reach=reach, growth=growth, centre=centre, **own)
+        self.length = chunks * width
+        """Of r."""
+        self.windows = windows(chunks, reach, growth)
+
+    def lift(self, vectors: Tensor) -> Tensor:
+        """r [N, length] -> phi [N, size]"""
+        return vectors
+
+    def score(self, lifted: Tensor) -> Tensor:
+        """phi [N, size] -> [N, outputs]"""
+        return lifted @ self.weights
+
+    def _on_steps(self, sequence: Tensor, apply: Callable[[Tensor], Tensor]) -> Tensor:
+        """[T, C] -> [T, ...], in pieces, since the descriptions of a long video are large."""
+        if centre := self.arguments["centre"]:
+            sequence = sequence - centre * sequence.mean(0)
+        around = self.windows
+        means = {r: F.avg_pool1d(sequence.T, 2 * r + 1, 1, r, count_include_pad=False).T for _, r in around}
+        last = sequence.shape[0] - 1
+        pieces = []
+        for steps in torch.arange(last + 1, device=sequence.device).split(STEPS_AT_ONCE):
+            described = torch.cat([means[reach][(steps + offset).clamp(0, last)] for offset, reach in around], 1)
+            pieces.append(apply(described))
+        return torch.cat(pieces)
+
+    def _on_descriptions(self, features: Features, apply: Callable[[Tensor], Tensor]) -> Features:
+        values = features.values.float()
+        if not self.arguments["dense"]:
+            return replace(features, values=apply(chunk_means(values, self.arguments["chunks"]))[:, None])
+        sequences = zip(values, features.lengths or [None] * len(values), strict=True)
+        results = [self._on_steps(sequence[:length], apply) for sequence, length in sequences]
+        return replace(features, values=pad_sequence(results, batch_first=True))
+
+    def describe(self, features: Features) -> Features:
+        """r for each sequence [U, 1, length], or for each step [U, L, length], with zeros on padding."""
+        return self._on_descriptions(features, lambda vectors: vectors)
+
+    def design(self, features: Features) -> Features:
+        """Likewise phi."""
+        return self._on_descriptions(features, self.lift)
+
+    def forward(self, features: Features) -> Features:
+        return self._on_descriptions(features, lambda vectors: self.score(self.lift(vectors)))
+
+    def set_weights(self, weights: Tensor) -> None:
+        self.weights = weights.float().contiguous()
+        self.arguments["outputs"] = weights.shape[1]

@@ -1,0 +1,66 @@
+"""Viterbi decoding of a video's labels, from counts of which class follows which."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+EVIDENCE = 10.0
+"""The weight of a step's probabilities against the log probability of a transition."""
+UNSEEN_TRANSITION = 0.1
+"""Added to every count, so that an order that training never showed stays possible."""
+_MARGIN = 0.01
+
+
+def best_path(scores: np.ndarray, transitions: np.ndarray) -> np.ndarray:
+    """The labels [T] with the highest sum of `scores` [T, K] and `transitions` [from K, to K]."""
+    totals = scores[0]
+    came_from = np.zeros(scores.shape, dtype=np.int64)
+    for step in range(1, len(scores)):
+        candidates = totals[:, None] + transitions
+        came_from[step] = candidates.argmax(0)
+        totals = candidates.max(0) + scores[step]
+    path = np.full(len(scores), totals.argmax())
+    for step in range(len(scores) - 1, 0, -1):
+        path[step - 1] = came_from[step, path[step]]
+    return path
+
+
+class StepOrder(nn.Module):
+    """Counts the training labels, and decodes with them. Counts are sums, so the order of the tasks cannot matter.
+
+    A path scores 10 p(class | step) / sqrt(the class's frequency) at each step, plus log p(class | previous class).
+    Without the root, Viterbi would swallow the short segments of rare classes.
+    """
+
+    steps: Tensor
+    transitions: Tensor
+
+    def __init__(self, classes: int) -> None:
+        super().__init__()
+        self.register_buffer("steps", torch.zeros(classes, dtype=torch.int64))
+        self.register_buffer("transitions", torch.zeros(classes, classes, dtype=torch.int64))
+
+    def count(self, labels: Tensor) -> None:
+        """`labels` [B, T] are negative on padding and on unlabelled steps."""
+        classes = len(self.steps)
+        before, after = labels[:, :-1], labels[:, 1:]
+        pairs = (before * classes + after)[(before >= 0) & (after >= 0)]
+        self.steps += labels[labels >= 0].bincount(minlength=classes)
+        self.transitions += pairs.bincount(minlength=classes**2).view(classes, classes)
+
+    def weights(self) -> tuple[Tensor, Tensor]:
+        """The factor [K] on each class's probability, and the log probabilities [from K, to K] of the transitions."""
+        steps = self.steps.double()
+        met = (steps > 0).sum().clamp(min=1)
+        frequency = torch.where(steps > 0, steps * met / steps.sum(), 1.0)
+        # What follows a video's last step, or comes on an unlabelled one, could be any class.
+        unknown = (steps - self.transitions.sum(1)) / met
+        counts = self.transitions + unknown[:, None] + UNSEEN_TRANSITION
+        return EVIDENCE / frequency.sqrt(), (counts / (steps[:, None] + met * UNSEEN_TRANSITION)).log()
+
+    def forward(self, log_p: Tensor) -> Tensor:
+        """One video's log probabilities [T, K] -> the same, with the path's class raised just above the rest."""
+        factors, transitions = self.weights()
+        scores = factors * log_p.exp()
+        path = torch.from_numpy(best_path(scores.cpu().numpy(), transitions.cpu().numpy())).to(log_p.device)
+        return log_p.scatter(1, path[:, None], log_p.amax(1, keepdim=True) + _MARGIN)

@@ -1,0 +1,34 @@
+"""The nearest class mean (Mensink et al., 2013), on unit vectors as in iCaRL (Rebuffi et al., 2017)."""
+
+from typing import Any
+
+from torch.nn import functional as F
+
+from ..models.base import AdaptedModel
+from ..models.slots.prototypes import LinearReadout
+from .class_means import ClassMeans
+
+
+class NCMPlugin(ClassMeans):
+    """Predicts the class whose mean is nearest. Descriptions and means are both scaled to unit length.
+
+    :param chunks: how many means over time describe a clip, or a step's surroundings.
+    :param reach: for segmentation, the middle one of those means covers 2 x reach + 1 steps.
+    :param growth: for segmentation, each mean further out covers about this many times as many steps.
+    :param adapt_encoder: whether an encoder that has weights trains on task 1, before it freezes.
+    """
+
+    slot = LinearReadout
+
+    def __init__(self, chunks: int = 5, reach: int = 1, growth: int = 2, adapt_encoder: bool = False) -> None:
+        super().__init__(chunks, reach, growth, adapt_encoder)
+
+    def _slot_arguments(self, model: AdaptedModel) -> dict[str, Any]:
+        return {"unit": True}
+
+    def _solve(self, slot: LinearReadout) -> None:
+        """The logits are -|r - mean|^2 over the mean of that in training: a scale, which changes no ranking."""
+        counts = self.sums["counts"]
+        cosine = self.sums["rows"].norm(dim=0).sum() / counts.sum().clamp(min=1)
+        sharpness = 1 / (1 - cosine).clamp(min=1e-3)
+        slot.set_classes(sharpness * F.normalize(self._means, dim=0), -sharpness.expand(len(counts)), counts > 0)

@@ -1,0 +1,146 @@
+"""The common part of the methods that read each task once, and solve for a readout in place of the head."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ..engine.strategy import Strategy, batches, experiences_in_training
+from ..engine.tasks import current_task, ends_task, trains_on_a_piece
+from ..errors import InputError, require_range
+from ..models.base import AdaptedModel, evaluating, log_probabilities
+from ..models.slots.prototypes import NEVER
+from ..models.slots.readout import Readout
+from .adapters import freeze_shared, require_free_slot
+from .base import Method, adapted_model
+from .state import on_device
+
+ROWS_AT_ONCE = 1024
+MAX_BYTES = 4 * 2**30
+
+
+def require_room(doubles: int, whose: str, cure: str) -> None:
+    if 8 * doubles > MAX_BYTES:
+        size, limit = 8 * doubles / 2**30, MAX_BYTES // 2**30
+        raise InputError(f"{whose} would take {size:,.1f} GiB, and the limit is {limit}. {cure}")
+
+
+class ReadoutMethod(Method):
+    """A subclass names its `slot`, and writes `_slot_arguments`, `_add` and `_solve`."""
+
+    slot: ClassVar[type[Readout]]
+    needs_classes: ClassVar[bool] = False
+
+    def __init__(self, chunks: int, reach: int, growth: int, adapt_encoder: bool) -> None:
+        require_range(1, chunks=chunks, growth=growth)
+        require_range(0, reach=reach)
+        super().__init__()
+        self.chunks = chunks
+        self.reach = reach
+        self.growth = growth
+        self.adapt_encoder = adapt_encoder
+        self._solved = True
+
+    @property
+    def _name(self) -> str:
+        return type(self).__name__.removesuffix("Plugin")
+
+    def _slot_arguments(self, model: AdaptedModel) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _add(self, rows: Tensor, targets: Tensor) -> None:
+        """Take in the slot's phi [N, size] and the targets [N, outputs]. Later targets may have more outputs."""
+        raise NotImplementedError
+
+    def _solve(self, slot: Any) -> None:
+        """Give the slot the readout of all that has been added."""
+        raise NotImplementedError
+
+    def _see_labels(self, slot: Any, y: Tensor) -> None:
+        """Each batch's targets, in their own shape."""
+
+    def _end_task(self, strategy: Strategy) -> None:
+        """The task's last rows have been added."""
+
+    def require_model(self, model: nn.Module) -> None:
+        if not isinstance(model, AdaptedModel):
+            return
+        if not model.solvable:
+            raise InputError(f"{self._name} cannot write text or find spans. For video and language, use AFD or ER.")
+        if self.needs_classes and not model.classifies:
+            raise InputError(f"{self._name} keeps a mean for each class, and this scenario has none. Use Horizon.")
+
+    def before_training_exp(self, strategy: Strategy, **kwargs: Any) -> None:
+        model = adapted_model(strategy, self)
+        self.require_model(model)
+        if not self._adapts(model):
+            strategy.stop_training()
+
+    def _adapts(self, model: AdaptedModel) -> bool:
+        first = require_free_slot(model, self.slot)
+        return first and self.adapt_encoder and any(p.requires_grad for p in model.encoder.parameters())
+
+    def after_training_exp(self, strategy: Strategy, num_workers: int = 0, **kwargs: Any) -> None:
+        model = strategy.model
+        experiences = experiences_in_training(strategy)
+        if self._adapts(model) and trains_on_a_piece(strategy):  # Task 1 is read once the encoder is final.
+            experiences = [current_task(strategy, self)]
+            if not ends_task(strategy):
+                return
+        if not isinstance(model.slot, self.slot):
+            description = {"chunks": self.chunks, "reach": self.reach, "growth": self.growth}
+            slot = self.slot(width=model.width, dense=model.dense, **description, **self._slot_arguments(model))
+            model.slot = slot.to(strategy.device)
+        freeze_shared(model)
+        with evaluating(model):
+            self._read(strategy, experiences, num_workers)
+            self._solved = False
+            if ends_task(strategy):
+                self._end_task(strategy)
+                self._update(model)
+
+    def _read(self, strategy: Strategy, experiences: Sequence[Any], num_workers: int) -> None:
+        model = strategy.model
+        waiting: list[tuple[Tensor, Tensor]] = []
+        for experience in experiences:
+            for x, y in batches(strategy, experience.dataset, num_workers):
+                if sum(len(rows) for rows, _ in waiting) >= ROWS_AT_ONCE:
+                    self._add_together(waiting)
+                waiting.append(model.least_squares(model.slot.design(model.encode(x)), x, y))
+                self._see_labels(model.slot, y)
+        self._add_together(waiting)
+
+    def _add_together(self, waiting: list[tuple[Tensor, Tensor]]) -> None:
+        """Several small batches at once, since each addition passes over a large matrix."""
+        outputs = max(targets.shape[1] for _, targets in waiting)
+        targets = [F.pad(targets, (0, outputs - targets.shape[1])) for _, targets in waiting]
+        self._add(torch.cat([rows for rows, _ in waiting]), torch.cat(targets))
+        waiting.clear()
+
+    def after_training(self, strategy: Strategy, **kwargs: Any) -> None:
+        self._update(strategy.model)
+
+    def before_eval(self, strategy: Strategy, **kwargs: Any) -> None:
+        self._update(strategy.model)
+
+    def _update(self, model: AdaptedModel) -> None:
+        """Solving costs far more than adding a piece, so it waits until the model is needed."""
+        if not self._solved:
+            self._solve(model.slot)
+            self._solved = True
+
+    def after_eval_forward(self, strategy: Strategy, **kwargs: Any) -> None:
+        """On a user's own model the readout has only the classes met so far. The loss needs a score for the others."""
+        output, y = strategy.mb_output, strategy.mb_y
+        slot = getattr(strategy.model, "slot", None)
+        if isinstance(slot, self.slot) and isinstance(output, Tensor) and output.ndim == 2 and y.ndim == 1:
+            unmet = 0 if y.is_floating_point() else max(0, int(y.max()) + 1 - output.shape[1])
+            never = NEVER if slot.gives_logits else float(log_probabilities(torch.tensor(-torch.inf)))
+            strategy.mb_output = F.pad(output, (0, unmet), value=never)
+
+    def _restored(self, state: dict[str, Any], strategy: Strategy) -> dict[str, Any]:
+        """For `load_state_dict`: the state on the strategy's device, and the model frozen as it was."""
+        freeze_shared(strategy.model)
+        return on_device(state, strategy.device)

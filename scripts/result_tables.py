@@ -1,0 +1,165 @@
+"""The rows, data sets and columns of the tables in docs/results.md."""
+
+from collections.abc import Callable, Mapping, Sequence
+from statistics import fmean
+from typing import Any, NamedTuple
+
+Read = Callable[[Sequence[dict[str, Any]]], float | None]
+"""From the results of one seed on each of a table's data sets to a figure."""
+
+
+class Data(NamedTuple):
+    folder: str
+    scenario: str
+    binds: Sequence[str] = ()
+    with_takes: bool = False
+
+
+class Row(NamedTuple):
+    name: str
+    method: str
+    binds: Sequence[str] = ()
+    scenario: str | None = None
+    """In place of the data set's."""
+
+
+class Table(NamedTuple):
+    data: Sequence[Data]
+    rows: Sequence[Row]
+    columns: Mapping[str, Read]
+    orders: Sequence[int] = ()
+    """The seeds' order seeds, if not their own."""
+
+
+def at(metric: str, quantity: str = "final", stream: str | None = None, only: int | None = None) -> Read:
+    """The mean over the streams, or one `stream`, and over the data sets, or the `only` one."""
+
+    def read(runs: Sequence[dict[str, Any]]) -> float | None:
+        chosen = runs if only is None else [runs[only]]
+        streams = [scores for run in chosen for name, scores in run["scores"].items() if stream in (None, name)]
+        values = [scores[metric][quantity] for scores in streams]
+        return None if None in values else fmean(values)
+
+    return read
+
+
+def later_tasks(stream: str) -> Read:
+    return lambda runs: fmean(runs[0]["scores"][stream]["top1"]["matrix"][-1][1:])
+
+
+SPLITS = [
+    Data("gtea-split1", "segmentation", ["ContinualSegmentation.background=0"]),
+    Data("gtea-split2", "segmentation", ["ContinualSegmentation.background=0"]),
+    Data("salads-split1", "segmentation", ["ContinualSegmentation.background=0"]),
+]
+POOLED = {"Acc": at("acc", "pooled"), "Edit": at("edit", "pooled"), "F1@50": at("f1@50", "pooled")}
+SHORT = ["Run.epochs=30"]
+AIDS = ["ContinualSegmentation.centre=0.9", "ContinualSegmentation.viterbi=True"]
+SMALL_RANPAC = ["RanPACPlugin.size=2048"]
+
+JOINT = Row("Joint", "joint")
+HORIZON = Row("Horizon", "horizon")
+ER = Row("ER", "er")
+VISTA = Row("VISTA", "vista")
+NEW_CLASSES = Row("VISTA, `new_classes`", "vista", ["VISTAPlugin.new_classes=True"])
+REPLAY = [ER, Row("DER++", "derpp"), Row("ER-ACE", "er_ace"), Row("Balanced ER", "balanced_er")]
+NO_REPLAY = [
+    Row("Fine-tuning", "finetune"),
+    Row("EWC", "ewc"),
+    Row("LwF", "lwf"),
+    Row("L2P+", "l2p"),
+    Row("S-Prompt+", "sprompt"),
+    VISTA,
+]
+CLOSED_FORM = [
+    Row("NCM", "ncm"),
+    Row("SLDA", "slda"),
+    Row("FeCAM", "fecam"),
+    Row("RanPAC, 2,048", "ranpac", SMALL_RANPAC),
+]
+ON_CLIPS = [
+    JOINT,
+    Row("Joint, linear probe", "joint", ["ContinualRecognition.head=@LinearProbe"]),
+    Row("Joint, attentive probe", "joint", ["ContinualRecognition.head=@AttentiveProbe"]),
+    *REPLAY,
+    *NO_REPLAY,
+    Row("S-Prompt+, `new_classes`", "sprompt", ["SPromptPlugin.new_classes=True"]),
+    NEW_CLASSES,
+    Row("VISTA, `new_classes`, `top_k=1`", "vista", [*NEW_CLASSES.binds, "VISTAPlugin.top_k=1"]),
+    *CLOSED_FORM,
+    Row("RanPAC, 10,000", "ranpac"),
+    Row("Horizon, 2,048", "horizon"),
+    Row("Horizon, 4,096", "horizon", ["HorizonPlugin.size=4096"]),
+]
+ON_STREAMS = [JOINT, ER, Row("Balanced ER", "balanced_er"), VISTA, NEW_CLASSES, CLOSED_FORM[-1], HORIZON]
+BY_CAMERA = {"Camera 1": at("top1", stream="test_view1"), "Camera 3": at("top1", stream="test_view3")}
+
+
+def with_aids(row: Row) -> Row:
+    return row._replace(name=f"{row.name} + both", binds=[*row.binds, *AIDS])
+
+
+TABLES = {
+    "segmentation": Table(
+        SPLITS,
+        [
+            Row("Joint, MS-TCN", "joint", SHORT),
+            with_aids(Row("Joint, MS-TCN", "joint", SHORT)),
+            Row("Joint, ED-TCN", "joint", scenario="edtcn"),
+            with_aids(Row("Joint, ED-TCN", "joint", scenario="edtcn")),
+            Row("Joint, MS-TCN++", "joint", [*SHORT, "ContinualSegmentation.head=@MSTCNPlus"]),
+            Row("Joint, ASFormer", "joint", [*SHORT, "ContinualSegmentation.head=@ASFormer"]),
+            *map(with_aids, CLOSED_FORM),
+            HORIZON,
+        ],
+        POOLED,
+    ),
+    "horizon": Table(
+        SPLITS,
+        [
+            Row("Defaults", "horizon"),
+            *(
+                Row(f"`{setting}`", "horizon", [f"HorizonPlugin.{setting}"])
+                for setting in ("viterbi=False", "centre=0.0", "centre=1.0", "growth=1", "size=512")
+            ),
+        ],
+        POOLED | {f"Acc, {name}": at("acc", "pooled", only=n) for n, name in enumerate(["GTEA 1", "GTEA 2", "Salads"])},
+    ),
+    "gtea": Table(
+        SPLITS[:1],
+        [*(row._replace(binds=SHORT) for row in (JOINT, *REPLAY, *NO_REPLAY)), HORIZON],
+        POOLED | {"Forgetting (Acc)": at("acc", "forgetting")},
+    ),
+    "nucla": Table(
+        [Data("nucla", "recognition")], ON_CLIPS, {"Top-1": at("top1"), "Forgetting": at("top1", "forgetting")}
+    ),
+    "ucf9": Table(
+        [Data("ucf9", "recognition")], ON_CLIPS, {"Top-1": at("top1"), "Forgetting": at("top1", "forgetting")}
+    ),
+    "association": Table(
+        [Data("nucla", "association"), Data("nucla", "association", ["ContinualAssociation.centre=True"])],
+        [JOINT, Row("Fine-tuning", "finetune"), ER, VISTA, CLOSED_FORM[-1], HORIZON],
+        {"Top-1": at("top1", only=0), "With `centre`": at("top1", only=1)},
+    ),
+    "by-class": Table(
+        [Data("nucla", "recognition", ["Run.stream=@ByClass()", "ByClass.first=4", "ByClass.step=2"])],
+        ON_STREAMS,
+        {"At the end": at("top1", "pooled", "test"), "Average incremental": at("top1", "average_incremental", "test")},
+    ),
+    "by-view": Table(
+        [Data("nucla", "recognition", ["Run.stream=@ByView()", "ByView.order=['view1','view3']"])],
+        ON_STREAMS,
+        {"Camera 1": at("top1", "pooled", "test_view1"), "Camera 3": at("top1", "pooled", "test_view3")},
+    ),
+    "later-views": Table(
+        [Data("nucla", "recognition", ["Run.later_views='view3'"], with_takes=True)],
+        [JOINT, ER, VISTA, Row("Horizon, `bridge=False`", "horizon", ["HorizonPlugin.bridge=False"]), HORIZON],
+        {"Camera 1, later tasks": later_tasks("test_view1")} | BY_CAMERA,
+        orders=[0, 3, 5],
+    ),
+    "afd": Table(
+        [Data("gtea-split1", "../afd_trial")],
+        [JOINT, Row("Fine-tuning", "finetune"), ER, Row("AFD", "afd")],
+        {"Accuracy": at("accuracy"), "Forgetting": at("accuracy", "forgetting")},
+    ),
+}

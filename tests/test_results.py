@@ -1,0 +1,32 @@
+"""The claims of docs/results.md about Horizon, through the script that makes its tables."""
+
+from types import SimpleNamespace
+
+from result_tables import CLOSED_FORM, HORIZON, TABLES
+from results import markdown
+
+from helpers import SHARED, shared
+
+
+def figures(name, rows, out):
+    """For each row of a table, its scores under seed 0."""
+    table = TABLES[name]._replace(rows=rows)
+    for data in table.data:
+        shared(data.folder)
+    lines = markdown(table, SimpleNamespace(data=SHARED, out=out, seeds=[0])).splitlines()[2:]
+    return [[float(cell) for cell in line.split("|")[2:-3]] for line in lines]
+
+
+def test_horizon_is_ahead_of_the_published_ed_tcn(tmp_path):
+    [(accuracy, edit, f1)] = figures("segmentation", [HORIZON], tmp_path)
+    assert accuracy > 65.8 and edit > 67.3 and f1 > 54.2
+
+
+def test_horizon_is_level_with_the_best_rival_of_its_size_on_nucla(tmp_path):
+    horizon, *rivals = (top1 for top1, _ in figures("nucla", [HORIZON, *CLOSED_FORM], tmp_path))
+    assert horizon > max(rivals) - 1 and min(rivals) > 40
+
+
+def test_the_bridge_lifts_the_missing_camera_above_30(tmp_path):
+    without, bridged = figures("later-views", TABLES["later-views"].rows[-2:], tmp_path)
+    assert without[0] < 25 and bridged[0] > 30
