@@ -10,17 +10,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from . import __version__
+from .arguments import make_parser
 from .errors import InputError, suggest
+from .paths import user_path
+
+_RUN_FLAGS = ("data", "features", "split", "views", "seed", "epochs", "device")
 
 
 def _given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
     return {name: getattr(arguments, name) for name in names}
-
-
-def _split(text: str) -> int | str:
-    """A number, as in gin, so that both ways to ask make the same run."""
-    return int(text) if text.isdecimal() and text == str(int(text)) else text
 
 
 def _open_layout(arguments: argparse.Namespace) -> Any:
@@ -38,7 +36,7 @@ def _run(arguments: argparse.Namespace) -> int:
     from .experiment.config import load_settings, refuse_unused
     from .experiment.execution import execute
 
-    flags = _given(arguments, "data", "features", "split", "views", "seed", "epochs", "device")
+    flags = _given(arguments, *_RUN_FLAGS)
     if arguments.earlier:
         settings = continued_settings(arguments.earlier, arguments.gin, arguments.bind, arguments.imports, **flags)
     elif arguments.gin:
@@ -111,15 +109,35 @@ def _extract(arguments: argparse.Namespace) -> int:
 
 
 def _predict(arguments: argparse.Namespace) -> int:
-    from .experiment.predict import load_run, save_predictions
+    from .experiment.predict import load_run
+    from .experiment.prediction_files import save_predictions
 
-    run = load_run(arguments.run, arguments.imports)
+    run = load_run(arguments.run, arguments.imports, arguments.device)
     answers = run.predict(arguments.files, arguments.fps, arguments.question)
     for answer in answers:
         brief = {key: len(value) if key == "segments" else value for key, value in answer.items()}
         print(json.dumps(brief, ensure_ascii=False))
-    for path in save_predictions(run, answers, arguments.out):
+    for path in save_predictions(run, answers, arguments.out, arguments.files, arguments.question):
         print(f"Wrote {path}", file=sys.stderr)
+    return 0
+
+
+def _export(arguments: argparse.Namespace) -> int:
+    from .experiment.export import export
+    from .experiment.predict import load_run
+
+    for path in export(load_run(arguments.run, arguments.imports), arguments.out):
+        print(f"Wrote {path}")
+    return 0
+
+
+def _tune(arguments: argparse.Namespace) -> int:
+    from .experiment.tuning import Tuning
+
+    flags = _given(arguments, *_RUN_FLAGS)
+    files, binds = arguments.gin, arguments.bind
+    tuning = Tuning(arguments.out, files, binds, arguments.imports, flags, arguments.space, arguments.metric)
+    print(tuning.run(arguments.trials, arguments.jobs))
     return 0
 
 
@@ -134,12 +152,12 @@ def _routers(arguments: argparse.Namespace) -> int:
 def _plan_grid(arguments: argparse.Namespace) -> list[Any]:
     from .experiment.grid_plan import PAPER_METHODS, GridPlan, paper_views
 
-    preset = paper_views() if arguments.preset else {}
+    preset: dict[Any, Any] = paper_views() if arguments.preset else {}
     return GridPlan(
         out=arguments.out,
-        views={name: arguments.views or preset.get(name, [None]) for name in arguments.scenarios or preset},
+        views={name: arguments.views or preset.get(name, [None]) for name in arguments.scenarios or preset or [None]},
         methods=arguments.methods or PAPER_METHODS,
-        seeds=arguments.seeds or ([0, 1, 2] if preset else [0]),
+        seeds=arguments.seeds or ([0, 1, 2] if preset else [None]),
         sweeps=arguments.sweep,
         binds=arguments.bind,
         imports=arguments.imports,
@@ -152,7 +170,7 @@ def _grid(arguments: argparse.Namespace) -> int:
 
     out = arguments.out
     use_gpus = arguments.device != "cpu"
-    if arguments.scenarios or arguments.preset:
+    if arguments.scenarios or arguments.preset or arguments.methods:
         cells = _plan_grid(arguments)
     elif not arguments.status or not (cells := grid.stored_cells(out)):
         raise InputError("Give --scenarios or --preset, or --status with the --out of an earlier grid.")
@@ -180,124 +198,47 @@ def _report(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("ce4l", description="Continual learning on first- and third-person video.")
-    parser.add_argument("--version", action="version", version=__version__)
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+_COMMANDS = {
+    "run": _run,
+    "tune": _tune,
+    "check": _check,
+    "simulate": _simulate,
+    "extract": _extract,
+    "predict": _predict,
+    "export": _export,
+    "routers": _routers,
+    "grid": _grid,
+    "report": _report,
+}
+_OUT_OF_MEMORY = (
+    "out of memory. Lower Run.batch_size, Run.eval_batch_size or --jobs, or for segmentation raise "
+    "ContinualSegmentation.stride. The last checkpoint, if any, is whole."
+)
 
-    def command(handler: Any, text: str) -> Any:
-        sub = commands.add_parser(handler.__name__.strip("_"), help=text, description=text, allow_abbrev=False)
-        sub.set_defaults(handler=handler)
-        sub.add_argument(
-            "--import",
-            dest="imports",
-            action="append",
-            default=[],
-            metavar="MODULE",
-            help="a module with parts of your own, by name or as a .py file; may repeat",
-        )
-        return sub.add_argument
 
-    def data_options(add: Any) -> None:
-        add("--bind", action="append", default=[], metavar="Name.param=value", help="a gin binding; may repeat")
-        add("--data", metavar="DIR", help="the data folder (default: $CE4L_DATA, or else the simulated demo)")
-        add("--features", metavar="DIR", help="the features' folder or file, if not in the data folder")
-        add("--device", choices=["auto", "cpu", "cuda"], help="default: auto, which takes CUDA if there is one")
+def _is_out_of_memory(error: Exception) -> bool:
+    """On the CPU, torch raises a plain RuntimeError."""
+    signs = ("out of memory", "can't allocate memory", "cannot allocate memory", "bad_alloc", "alloc_failed")
+    return isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in signs)
 
-    def split_option(add: Any) -> None:
-        add("--split", type=_split, metavar="N", help="which split, where the data set has several")
 
-    def layout_option(add: Any) -> None:
-        split_option(add)
-        add("--layout", metavar="CLASS", help="the layout that reads the folder, if more than one recognises it")
+def serve() -> None:
+    """The process from which `grid` and `tune` start their runs."""
+    warnings.filterwarnings("ignore", "no QP solver found")
+    from .experiment import launcher
 
-    add = command(_run, "train and score one method on one scenario, or resume that")
-    add("--gin", action="append", default=[], metavar="FILE", help="a gin file of yours or a bundled one; may repeat")
-    add("--from", dest="earlier", metavar="RUN", help="go on from a finished run, with the tasks that are new to it")
-    data_options(add)
-    split_option(add)
-    add("--out", type=Path, metavar="DIR", help="default: runs/<scenario>/<method>/<views>/seed<N>")
-    add("--views", help="the views to train on, such as ego, exo or ego+exo (default: all)")
-    add("--seed", type=int, metavar="N")
-    add("--epochs", type=int, metavar="N", help="for each task")
-
-    add = command(_check, "say what a data folder holds, what is wrong, and which scenarios can run")
-    add("folder", type=Path, metavar="DIR")
-    add("--features", type=Path, metavar="DIR", help="the features' folder or file, if not in the data folder")
-    layout_option(add)
-
-    add = command(_simulate, "write a data folder with stand-in features")
-    add("out", type=Path, metavar="OUT")
-    add("--annotations", type=Path, metavar="DIR", help="a data set, for its real labels (default: invented ones)")
-    split_option(add)
-    add("--scenario", metavar="NAME", help="only what this scenario needs (default: all)")
-    add("--dim", type=int, default=64, metavar="N", help="the features' width (default: 64)")
-
-    add = command(_extract, "turn videos into features")
-    add("folder", type=Path, metavar="DIR")
-    add(
-        "--encoder",
-        default="ViT-B-16:openai",
-        metavar="NAME",
-        help="open_clip's MODEL:TAG, timm/NAME, hf/NAME, torchvision/NAME or MODULE:CLASS (default: %(default)s)",
-    )
-    add("--weights", type=Path, metavar="FILE", help="a local state dict, in place of the download")
-    add("--fps", type=float, default=5.0, help="feature rows a second (default: 5)")
-    add("--features", type=Path, metavar="DIR", help="where to write (default: inside the data folder)")
-    add("--window", type=int, metavar="N", help="frames that a video model sees for a row (default: as it was trained)")
-    add("--step-seconds", type=float, metavar="S", help="the time between those frames (default: 2 / window)")
-    add("--causal", action="store_true", help="end the window at its row, as anticipation and planning need")
-    add("--shard", metavar="I/N", help="extract only every N-th video, so that N processes can share the folder")
-    add("--redo", action="store_true", help="extract again what the first release extracted")
-    layout_option(add)
-    add("--batch-size", type=int, default=32, metavar="N", help="frames at once (default: 32)")
-    add("--device", choices=["auto", "cpu", "cuda"], default="auto")
-
-    add = command(_predict, "apply a finished run to new features or videos")
-    add("run", type=Path, metavar="RUN")
-    add("files", type=Path, nargs="+", metavar="FILE")
-    add("--out", type=Path, default=Path("predictions"), metavar="DIR", help="default: predictions")
-    add(
-        "--fps",
-        type=float,
-        help="rows a second of feature files, or the rate of a folder of images (default: as in training)",
-    )
-    add("--question", help="for a video-language run")
-
-    add = command(_routers, "compare routers and mixtures on a finished VISTA run, without training")
-    add("run", type=Path, metavar="RUN")
-    data_options(add)
-
-    add = command(_grid, "run scenarios x methods x views x seeds, here or on Slurm")
-    add("--preset", choices=["paper"], help="the paper's 486 runs; the next four options narrow it")
-    add("--scenarios", nargs="+", metavar="NAME", help="bundled names, or gin files")
-    add("--methods", nargs="+", metavar="NAME", help="bundled names, or gin files (default: the paper's nine)")
-    add("--views", nargs="+", metavar="VIEWS", help="such as: ego exo ego+exo (default: all together)")
-    add("--seeds", nargs="+", type=int, metavar="N", help="default: 0")
-    add("--sweep", action="append", default=[], metavar="Name.param=[a,b]", help="one more axis; may repeat")
-    data_options(add)
-    split_option(add)
-    add("--epochs", type=int, metavar="N")
-    add("--out", type=Path, default=Path("runs"), metavar="DIR", help="default: runs")
-    add("--jobs", type=int, metavar="N", help="runs at a time (default: one for each GPU; on Slurm, 256)")
-    add("--slurm", action="store_true", help="submit one job array")
-    add("--minutes", type=int, default=1440, metavar="N", help="Slurm's time limit, after which a run is requeued")
-    add("--sbatch", action="append", default=[], metavar="NAME=VALUE", help="such as partition=gpu; may repeat")
-    add("--dry-run", action="store_true", help="print the commands and stop")
-    add("--status", action="store_true", help="print each run's state and stop")
-
-    command(_report, "make tables and plots of the finished runs below DIR")("folder", type=Path, metavar="DIR")
-    return parser
+    launcher.serve(main)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0 for success, 2 for a mistake in the input, and 1 for a run that failed."""
-    arguments = _parser().parse_args(argv)
+    arguments = make_parser().parse_args(argv)
     warnings.filterwarnings("ignore", "no QP solver found")  # Avalanche's import, about a strategy we do not use.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        return arguments.handler(arguments)
+        vars(arguments).update({name: user_path(v) for name, v in vars(arguments).items() if isinstance(v, Path)})
+        return _COMMANDS[arguments.command](arguments)
     except InputError as error:
         message, code = str(error), 2
     except FloatingPointError as error:
@@ -306,6 +247,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         message, code = f"{error.filename}: {error.strerror}. Give a folder that you can write to.", 2
     except OSError as error:
         message, code = f"{error}. Check the path and the free space; the last checkpoint, if any, is whole.", 1
+    except (MemoryError, RuntimeError) as error:
+        if not _is_out_of_memory(error):
+            raise
+        message, code = _OUT_OF_MEMORY, 1
     except KeyboardInterrupt:
         message, code = "interrupted. The same command carries on from where it last saved.", 130
     print(f"ce4l: {message}", file=sys.stderr)

@@ -160,6 +160,6 @@ TABLES = {
     "afd": Table(
         [Data("gtea-split1", "../afd_trial")],
         [JOINT, Row("Fine-tuning", "finetune"), ER, Row("AFD", "afd")],
-        {"Accuracy": at("accuracy"), "Forgetting": at("accuracy", "forgetting")},
+        {"Accuracy": at("acc"), "Forgetting": at("acc", "forgetting")},
     ),
 }

@@ -18,6 +18,7 @@ from tensorboard.backend.event_processing.event_file_loader import EventFileLoad
 from ce4l_avalanche import benchmarks, training
 from ce4l_avalanche.cli import main
 from ce4l_avalanche.evaluation import ce4l_evaluator, plugins, routing
+from ce4l_avalanche.reporting import report
 
 ROOT = Path(__file__).parents[1]
 SHARED = Path(os.environ.get("CE4L_TEST_DATA", ROOT.parent / "shared" / "data"))
@@ -182,6 +183,7 @@ def skip_pictures(patch=setattr):
     for module in (plugins, routing):
         patch(module, "figures", SimpleNamespace(heat_map=lambda *_: 0.0, residual_plot=lambda *_: 0.0))
     patch(benchmarks.ContinualSegmentation, "picture", lambda *_: None)
+    patch(report, "drawings_of", lambda *_: ())
 
 
 def interrupt_at(step, monkeypatch):

@@ -166,7 +166,7 @@ def test_routers_are_compared_without_training_again(data, tmp_path, ce4l):
 
 
 def test_help_and_the_metric_functions_do_not_import_torch():
-    code = "import sys; from ce4l_avalanche import cli, evaluation; cli._parser(); print('torch' in sys.modules)"
+    code = "import sys; from ce4l_avalanche import cli, evaluation; cli.make_parser(); print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 

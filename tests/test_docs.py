@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -32,9 +33,11 @@ def workspace(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("page", "code"), blocks("python"), ids=lambda value: value[:15])
 def test_python_examples_run(page, code, ce4l):
-    if "load_run" in code:
+    if "new_video.pt" in code:
         ce4l("run", "--gin=gin/vista_seg.gin", "--epochs=1", "--bind=ContinualSegmentation.layers=1")
         shutil.copy(next(demo_folder().glob("i3d*/*.pt")), "new_video.pt")
+    if "model.pt2" in code:
+        ce4l("export", "runs/segmentation/vista/ego+exo/seed0")
     names = {}
     exec(re.sub(r"train_epochs=\d+", "train_epochs=1", code), names)
     assert "strategy" not in names or names["strategy"].clock.train_exp_counter >= 2
@@ -43,8 +46,10 @@ def test_python_examples_run(page, code, ce4l):
 def test_commands_parse_and_their_settings_load(ce4l):
     lines = [line for _, block in blocks("sh") for line in block.splitlines() if line.startswith("ce4l ")]
     assert len(lines) > 20
+    Path("tuned/er").mkdir(parents=True)
+    Path("tuned/er/best.gin").write_text("include 'gin/scenarios/recognition.gin'\ninclude 'gin/methods/er.gin'")
     for words in (shlex.split(line, comments=True)[1:] for line in lines):
-        arguments = cli._parser().parse_args(words)
+        arguments = cli.make_parser().parse_args(words)
         if words[0] == "run" and not arguments.earlier:
             assert not load_settings(arguments.gin, arguments.bind).unused
         elif words[0] == "grid" and not arguments.status:

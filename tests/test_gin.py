@@ -278,7 +278,7 @@ def test_a_class_of_the_same_name_from_another_module_is_another_run(mine, data,
     assert "was 'my_parts.Segmenter', now 'more.Segmenter'" in ce4l(*arguments, second, code=2)
     ce4l(*arguments, second, f"--out={tmp_path}/b", "--seed=1")
     ce4l("report", tmp_path)
-    assert (tmp_path / "report/report.md").read_text("utf-8").count("\n## ") == 2
+    assert (tmp_path / "report/report.md").read_text("utf-8").count("Segmenter.class=") >= 2
 
 
 def test_a_grid_sweeps_references_and_binds_a_class_of_one_method(mine, tmp_path, ce4l):

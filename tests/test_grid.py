@@ -1,5 +1,6 @@
 import os
 import shlex
+import shutil
 import subprocess
 import time
 
@@ -27,12 +28,16 @@ def test_a_sweep_multiplies_only_the_runs_that_use_it(tmp_path, ce4l):
 
 def test_one_failure_does_not_stop_the_rest_and_finished_runs_are_skipped(own, tmp_path, ce4l, monkeypatch):
     grid = ["grid", *SMALL, "--methods=finetune", f"--data={own}", f"--out={tmp_path}", "--jobs=2"]
-    assert "2 runs: 1 failed, 1 finished" in ce4l(*grid, "--views", "top", "ego", code=1)
-    assert "has no view 'top'" in ce4l("grid", "--status", f"--out={tmp_path}")
+    (tmp_path / "recognition/finetune/exo/seed0").mkdir(parents=True)
+    (tmp_path / "recognition/finetune/exo/seed0/config.gin").touch()
+    assert "2 runs: 1 failed, 1 finished" in ce4l(*grid, "--views", "exo", "ego", code=1)
+    assert "would overwrite" in ce4l("grid", "--status", f"--out={tmp_path}")
     assert results(tmp_path / "recognition/finetune/ego/seed0")["views"] == "ego"
     monkeypatch.setattr(Cell, "__call__", None)
     assert "1 runs: 1 finished" in ce4l(*grid, "--views=ego")
     assert "1 runs: 1 different" in ce4l(*grid, "--views=ego", "--epochs=9", "--status")
+    moved = shutil.copytree(own, tmp_path / "moved")
+    assert "1 runs: 1 finished" in ce4l(*grid, "--views=ego", f"--data={moved}", "--status")
     edit(own / "segments.csv", "step_0", "step_1")
     assert "1 runs: 1 different" in ce4l(*grid, "--views=ego", "--status")
 

@@ -17,7 +17,15 @@ from ..models.base import AdaptedModel
 from ..models.heads import RelationNetwork
 from ..models.heads.contract import Head
 from .base import Folder, Info, NewInput, StreamOptions
-from .clips import FORECASTING_RECIPE, ClipBenchmark, ClipSamples, last_window, likeliest_classes, look_ahead_notes
+from .clips import (
+    FORECASTING_RECIPE,
+    ClipBenchmark,
+    ClipSamples,
+    last_rows,
+    last_window,
+    likeliest_classes,
+    look_ahead_notes,
+)
 from .head_choice import HeadChoice
 
 
@@ -90,6 +98,11 @@ class ContinualAnticipation(ClipBenchmark):
         targets = to_numpy(self.samples.targets)
         prior = targets[train].sum(0)
         return [(prior, targets[row]) for row in rows]
+
+    @classmethod
+    def exported(cls, model: AdaptedModel, rows: Tensor, info: Info) -> Tensor:
+        """Logits [classes]."""
+        return model(last_rows(rows, info))[0]
 
     @classmethod
     def predict_one(cls, model: AdaptedModel, new: NewInput, info: Info) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Continual cross-view association."""
 
+import hashlib
 import zlib
 from collections.abc import Sequence
 from functools import partial
@@ -39,7 +40,18 @@ from ..models.dual_encoder import (
     association_loss,
     load_lavila,
 )
+from ..paths import user_path
 from .base import Benchmark, Folder, Info, NewInput, StreamOptions
+
+PAPERS_CHECKPOINT = "02dbb9"
+"""How the MD5 sum of LaViLa's checkpoint begins, as its file's name says."""
+
+
+def _is_the_papers(checkpoint: Path | None) -> bool:
+    if checkpoint is None or not checkpoint.is_file():
+        return False
+    with checkpoint.open("rb") as file:
+        return hashlib.file_digest(file, "md5").hexdigest().startswith(PAPERS_CHECKPOINT)
 
 
 def read_clip(video: FrameTable, seconds: tuple[float, float], size: int, augment: bool) -> Tensor:
@@ -179,7 +191,7 @@ class ContinualAssociation(Benchmark):
         require_choice("encoder", encoder, ("auto", "lavila", "small", "features"))
         require_range(0, lr=lr)
         self._asked_for = encoder
-        self._checkpoint = Path(checkpoint).expanduser() if checkpoint else None
+        self._checkpoint = user_path(checkpoint) if checkpoint else None
         self._lr = lr
         self._centre = centre
         super().__init__(data, **options)
@@ -224,7 +236,7 @@ class ContinualAssociation(Benchmark):
                 "Give --bind 'ContinualAssociation.checkpoint=\"FILE\"', or train the light encoder with "
                 "--bind 'ContinualAssociation.encoder=\"features\"' and no checkpoint."
             )
-        self.official = self.official and lavila and not self._centre
+        self.official = self.official and not self._centre and _is_the_papers(self._checkpoint)
         self.notes.append(f"association uses the {self._encoder} encoder")
         self.epochs = 5 if lavila else 40
         usual_lr = 1e-5 if lavila else 1e-3

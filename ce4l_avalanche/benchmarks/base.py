@@ -171,7 +171,8 @@ class Benchmark(Streamed):
         self.samples = self.load(self.items)
         if not isinstance(self.samples, Samples) or len(self.samples) != len(self.items):
             raise InputError(f"{type(self).__name__}.load must give Samples with one sample for each of its items.")
-        self.fingerprint = self._fingerprint(records)
+        self._take_fingerprint(records)
+        self.official = self.official and self._has_published_features()
         self.criterion = Criterion(self.loss, self._complete(recipe), self.samples, self.drop_last)
         self._make_streams()
 
@@ -179,6 +180,13 @@ class Benchmark(Streamed):
     def without_data(cls, **settings: Any) -> Self:
         """The scenario with its `settings` alone. `ce4l check` and `ce4l simulate` call its `read`."""
         return cls(_NO_DATA, **settings)
+
+    def _has_published_features(self) -> bool:
+        """A model that reads video has no width."""
+        width = self.model_arguments().get("width")
+        folders = {span.file.path.parent.name for item in self.items for span in item.spans()}
+        as_published = all(self.layout.published_widths.get(folder) == width for folder in folders)
+        return width is None or (as_published and not self.layout.extracted.extraction)
 
     def _require_complete(self) -> None:
         lacking = [name for name in ("name", "metrics", "model_class") if not getattr(self, name, None)]
@@ -238,6 +246,10 @@ class Benchmark(Streamed):
         """For TensorBoard: predictions beside the truth, given the `outcomes` of each task."""
         return None
 
+    def kept_labels(self, outcome: Outcome) -> tuple[Any, Any] | None:
+        """A sample's predicted and true class, or its arrays of them [T], for the report's figures. By default none."""
+        return None
+
     def pool(self, rows: Sequence[int], outcomes: list[Outcome]) -> list[Outcome]:
         """The `outcomes` of several tasks' `rows`, to be scored together. Write it if tasks share parts of a sample."""
         return outcomes
@@ -287,6 +299,11 @@ class Benchmark(Streamed):
         It calls the model once for each answer.
         """
         return [cls.predict_one(model, new, info) for new in inputs]
+
+    @classmethod
+    def exported(cls, model: AdaptedModel, rows: Tensor, info: Info) -> Tensor:
+        """What `ce4l export` saves: one file's features [T, C], for any T, to its scores. It uses torch alone."""
+        raise InputError(f"{cls.__name__} has no exported(), so its runs cannot be exported. Use load_run(RUN).model.")
 
     # What users call
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from ..data.derived import CONTEXT_SECONDS
 from ..data.features.cache import Resampling, resample, store_spans
@@ -15,9 +16,10 @@ from ..data.video.pipeline import Window
 from ..engine.loading import Samples
 from ..engine.recipe import Annealing, Recipe
 from ..errors import InputError, require_range
+from ..models.base import range_means
 from ..models.clips import ClipClassifier
 from ..models.heads.relation import FRAMES
-from .base import Benchmark, Folder, NewInput
+from .base import Benchmark, Folder, Info, NewInput
 from .head_choice import HeadChoice
 
 FORECASTING_RECIPE = Recipe(
@@ -97,6 +99,20 @@ def last_window(new: NewInput) -> Tensor:
     if len(new.rows) < needed:
         raise InputError(f"{new.path}: is too short. Give more than {CONTEXT_SECONDS} seconds.")
     return torch.from_numpy(resample(new.rows[-needed:], FRAMES, "interpolate"))[None]
+
+
+def whole_clip(rows: Tensor, steps: int = FRAMES) -> Tensor:
+    """`NewInput.clip` in a form that exports for any length: [T, C] -> [1, steps, C]."""
+    edges = torch.arange(steps + 1, device=rows.device) * rows.shape[0]
+    return range_means(rows, edges[:-1] // steps, (edges[1:] + steps - 1) // steps)[None]
+
+
+def last_rows(rows: Tensor, info: Info) -> Tensor:
+    """Likewise `last_window`. A shorter video's first row is repeated."""
+    if info["rate"] is None:
+        raise InputError("This run's videos differ in their rows a second, so an export cannot know two seconds.")
+    places = torch.arange(-int(info["rate"] * CONTEXT_SECONDS) - 1, 0, device=rows.device) + rows.shape[0]
+    return F.interpolate(rows[places.clamp(min=0)].T[None], size=FRAMES, mode="linear", align_corners=False).mT
 
 
 def likeliest_classes(logits: Tensor, classes: Sequence[str]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from ..models.base import AdaptedModel
 from ..models.heads import RelationNetwork
 from ..models.heads.contract import Head
 from .base import Folder, Info, NewInput, StreamOptions
-from .clips import FORECASTING_RECIPE, ClipBenchmark, ClipSamples, last_window, look_ahead_notes
+from .clips import FORECASTING_RECIPE, ClipBenchmark, ClipSamples, last_rows, last_window, look_ahead_notes
 from .head_choice import HeadChoice
 
 PRIOR_DRAWS = 20
@@ -79,6 +79,11 @@ class ContinualPlanning(ClipBenchmark):
         rng = np.random.default_rng(0)
         plans = np.concatenate([sample_plans(priors, rng) for _ in range(PRIOR_DRAWS)])
         return list(zip(plans, to_numpy(targets[rows * PRIOR_DRAWS]), strict=True))
+
+    @classmethod
+    def exported(cls, model: AdaptedModel, rows: Tensor, info: Info) -> Tensor:
+        """Logits [8, classes]."""
+        return model(last_rows(rows, info))[0]
 
     @classmethod
     def predict_one(cls, model: AdaptedModel, new: NewInput, info: Info) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from ..models.base import AdaptedModel
 from ..models.heads import RelationNetwork
 from ..models.heads.contract import Head
 from .base import Folder, Info, NewInput, StreamOptions
-from .clips import ClipBenchmark, ClipSamples, likeliest_classes
+from .clips import ClipBenchmark, ClipSamples, likeliest_classes, whole_clip
 from .head_choice import HeadChoice
 
 
@@ -70,11 +70,19 @@ class ContinualRecognition(ClipBenchmark):
     def outcomes(self, output: Tensor, y: Tensor, rng: np.random.Generator) -> list[Outcome]:
         return list(zip(output.argmax(1).tolist(), y.tolist(), strict=True))
 
+    def kept_labels(self, outcome: Outcome) -> Outcome:
+        return outcome
+
     def guess(self, train: list[int], rows: list[int]) -> list[Outcome]:
         """The most frequent training class of the whole stream."""
         counts = Counter(self.sample_class(row) for row in sorted(self.training_rows()))
         commonest, _ = counts.most_common(1)[0]
         return [(commonest, self.sample_class(row)) for row in rows]
+
+    @classmethod
+    def exported(cls, model: AdaptedModel, rows: Tensor, info: Info) -> Tensor:
+        """Logits [classes]."""
+        return model(whole_clip(rows))[0]
 
     @classmethod
     def predict_one(cls, model: AdaptedModel, new: NewInput, info: Info) -> dict[str, Any]:

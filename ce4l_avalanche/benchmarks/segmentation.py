@@ -219,6 +219,9 @@ class ContinualSegmentation(Benchmark):
     def _commonest(self) -> int:
         return _commonest(np.concatenate([self.samples.labels[row] for row in self.training_rows()]))
 
+    def kept_labels(self, outcome: Outcome) -> Outcome:
+        return outcome
+
     def guess(self, train: list[int], rows: list[int]) -> list[Outcome]:
         """The most frequent training class, on every frame."""
         targets = [_to_last_label(self.samples.labels[row]) for row in rows]
@@ -226,6 +229,15 @@ class ContinualSegmentation(Benchmark):
 
     def prediction_info(self) -> Info:
         return super().prediction_info() | {"stride": self.samples.stride}
+
+    @classmethod
+    def exported(cls, model: AdaptedModel, rows: Tensor, info: Info) -> Tensor:
+        """Logits [T, classes]."""
+        places = torch.arange(rows.shape[0], device=rows.device)
+        # With a slice, torch would rule out the videos that come down to a single row, here or inside the head.
+        rows = rows[places % info["stride"] == 0]
+        torch._check(rows.shape[0] > 0)  # noqa: SLF001
+        return model(rows[None])[0, -1][places // info["stride"]]
 
     @classmethod
     def predict_one(cls, model: AdaptedModel, new: NewInput, info: Info) -> dict[str, Any]:

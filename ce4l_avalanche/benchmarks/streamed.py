@@ -9,17 +9,22 @@ from typing import Any
 from avalanche.benchmarks import CLScenario
 
 from ..data.columns import Columns
-from ..data.fingerprint import digest
+from ..data.fingerprint import digest, namesakes_text
 from ..data.layout import Layout
-from ..data.records import Records
+from ..data.records import SPLITS, Records
 from ..data.review import review
-from ..errors import raise_problems
+from ..errors import InputError, raise_problems
 from .streams.design import Design
 from .streams.earlier import Earlier
 from .streams.experiences import avalanche_streams, in_pieces
 from .streams.holdout import hold_out
 from .streams.plan import across_views, plan_streams
 from .streams.takes import pair_names
+
+
+def _split_of(stream: str) -> str | None:
+    """Of a name such as test_ego or excluded_val_ego. A view's own name comes last."""
+    return next((word for word in stream.split("_") if word in SPLITS), None)
 
 
 class Streamed(CLScenario):
@@ -31,6 +36,7 @@ class Streamed(CLScenario):
     seed: int
     epochs: int
     samples: Any
+    stream_tasks: dict[str, list[str]]
 
     def _read_records(self) -> Records[Any]:
         if self.earlier:
@@ -65,7 +71,7 @@ class Streamed(CLScenario):
         self.official = records.official and plan.has_usual_tasks and not self.simulated and not self.earlier
         """Whether the samples and tasks are those of the CE4L benchmark."""
 
-    def _fingerprint(self, records: Records[Any]) -> str:
+    def _take_fingerprint(self, records: Records[Any]) -> None:
         """It is the same for every seed, so that a report can average them."""
         text = f"{digest(records)}{self.samples.checksum}"
         if not self.design.has_own_tasks:
@@ -74,7 +80,23 @@ class Streamed(CLScenario):
             text += str(takes)
         if self.earlier:
             text += self.earlier.fingerprint
-        return hashlib.sha256(text.encode()).hexdigest()[:16]
+        self.fingerprint = hashlib.sha256((text + namesakes_text(records)).encode()).hexdigest()[:16]
+        self.released_fingerprint = hashlib.sha256(text.encode()).hexdigest()[:16]
+        """The first release's, which did not tell files of one name apart."""
+
+    def recognise(self, stored: str | None) -> None:
+        """Go by a `stored` run's fingerprint, if that is what its release made of this data."""
+        if stored == self.released_fingerprint:
+            self.fingerprint = stored
+
+    def score_val_only(self) -> None:
+        """For tuning: a run then scores no test stream."""
+        self.stream_tasks = {name: tasks for name, tasks in self.stream_tasks.items() if _split_of(name) == "val"}
+        if not self.stream_tasks:
+            raise InputError(
+                f"{self.layout.root}: has no val split, and test scores must not choose settings. "
+                "Hold some training videos out with --bind Run.holdout=0.2"
+            )
 
     def _takes(self) -> list[tuple[str, str]]:
         return [(video.name, video.columns["take"]) for video in self.layout.videos() if "take" in video.columns]

@@ -3,14 +3,17 @@
 import json
 import os
 import sys
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
 from tqdm import tqdm
 
 from ..errors import InputError
+from ..paths import user_path
 
 MAX_TEXT_BYTES = 256 * 2**20
 
@@ -80,7 +83,39 @@ def write_json(path: Path, value: Any) -> None:
 
 def cache_folder() -> Path:
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ce4l"
-    return Path(os.environ.get("CE4L_CACHE") or default)
+    return user_path(os.environ.get("CE4L_CACHE") or default)
+
+
+def crc_of(*files: Path) -> int:
+    total = 0
+    for path in files:
+        with path.open("rb") as file:
+            while block := file.read(2**22):
+                total = zlib.crc32(block, total)
+    return total
+
+
+def _crc_below(path: Path) -> bytes:
+    files = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
+    return str(crc_of(*files)).encode()
+
+
+def seal(path: Path) -> None:
+    """Note the checksum of a cached file or folder beside it."""
+    path.with_name(f"{path.name}.crc").write_bytes(_crc_below(path))
+
+
+def is_intact(path: Path) -> bool:
+    """Whether a cached file or folder is byte for byte what was sealed."""
+    note = path.with_name(f"{path.name}.crc")
+    return path.exists() and note.exists() and note.read_bytes() == _crc_below(path)
+
+
+def remove_abandoned(folder: Path) -> None:
+    """Delete the half-written files that killed processes left in a cache. A live writer holds <key>.lock."""
+    for partial in folder.glob("*.partial"):
+        with suppress(Timeout, PermissionError), FileLock(folder / f"{partial.name.partition('.')[0]}.lock", timeout=0):
+            partial.unlink(missing_ok=True)
 
 
 def progress(steps: Any = None, **options: Any) -> tqdm:

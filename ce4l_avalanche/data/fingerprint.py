@@ -6,12 +6,28 @@ It holds no folder, so the data may move.
 
 import dataclasses
 import hashlib
+import os
+from collections import defaultdict
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .records import FeatureFile, Narration, Pair, Query, Question, Records, Segment, Span, Timeline, Video, Window
+from .records import (
+    FeatureFile,
+    Narration,
+    Pair,
+    Query,
+    Question,
+    Records,
+    Segment,
+    Span,
+    Timeline,
+    Video,
+    Window,
+    reference_spans,
+)
 
 _PLACE = ("task", "view", "split")
 _KINDS: dict[type, tuple[str, tuple[str, ...]]] = {
@@ -62,6 +78,25 @@ def digest(records: Records[Any]) -> str:
     for item in records.items:
         total.update(_text(item).encode())
     return total.hexdigest()
+
+
+def namesakes_text(records: Records[Any]) -> str:
+    """`digest` knows a file by its name alone. Where several share one, this says which of them each sample uses.
+
+    It is empty where none do, and where the samples name their videos in full anyway.
+    """
+    unnamed = [item for item in records.items if not isinstance(item, Segment | Timeline | Question)]
+    files = [span.file for item in unnamed for span in item.spans()]
+    files += [span.file for span in reference_spans(unnamed)]
+    by_name = defaultdict(set)
+    for file in set(files):
+        by_name[file.name].add(file.path)
+    below: dict[tuple[str, Path], str] = {}
+    for name, paths in by_name.items():
+        if len(paths) > 1:
+            root = os.path.commonpath([path.absolute() for path in paths])
+            below |= {(name, path): path.absolute().parent.relative_to(root).as_posix() for path in paths}
+    return "\n".join(below[file.name, file.path] for file in files if (file.name, file.path) in below)
 
 
 def narration_text(queries: Iterable[Query]) -> str:

@@ -50,6 +50,8 @@ class Layout:
     """Whether the data set has several splits to choose from."""
     stride: ClassVar[int | None] = None
     """The stride of segmentation, where the data set has a usual one. Otherwise it follows from the rate."""
+    published_widths: ClassVar[Mapping[str, int]] = {}
+    """By folder, the channels of the features behind the published figures. Runs on others get no such figure."""
     evaluator: ClassVar[Literal["mstcn", "egoexolearn"]] = "mstcn"
     """Whose conventions Edit and F1 follow by default."""
     by_class: ClassVar[bool] = False

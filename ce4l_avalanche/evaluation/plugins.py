@@ -93,7 +93,7 @@ class ScoreMetric(BenchmarkMetric):
         self._task_is_open = False
         self._streams: dict[str, tuple[Any, str]] = {}
         """By name, the last stream met and its key in the record."""
-        self._outcomes: dict[str, dict[int, list[Outcome]]] = defaultdict(dict)
+        self.outcomes: dict[str, dict[int, list[Outcome]]] = defaultdict(dict)
         """Those of the model as it is now, by stream and experience."""
 
     def state_dict(self) -> dict[str, Any]:
@@ -125,7 +125,7 @@ class ScoreMetric(BenchmarkMetric):
             self.after_training_exp(strategy)
 
     def after_training_exp(self, strategy: Strategy) -> None:
-        self._outcomes.clear()
+        self.outcomes.clear()
         if not self._mid_experience:
             return
         self._mid_experience = False
@@ -175,7 +175,7 @@ class ScoreMetric(BenchmarkMetric):
         stream = key or experience.origin_stream.name
         scores = score(self.benchmark.metrics, self._current)
         self._names[stream] = experience.origin_stream.name
-        self._outcomes[stream][number] = self._current
+        self.outcomes[stream][number] = self._current
         self._scores[stream][number] = scores
         self._losses[stream].append((float(self._loss), len(self._current)))
 
@@ -207,7 +207,7 @@ class ScoreMetric(BenchmarkMetric):
     def after_eval(self, strategy: Strategy) -> list[MetricValue]:
         values = []
         for stream, scores in self._scores.items():
-            outcomes = self._outcomes[stream]
+            outcomes = self.outcomes[stream]
             recorded = not stream.startswith("train")
             if recorded and not self._mid_experience:
                 self.record.add(stream, scores, outcomes)
@@ -216,7 +216,7 @@ class ScoreMetric(BenchmarkMetric):
                     values += self._summary_values(stream) + self._pictures(stream, outcomes)
             values += self._stream_values(strategy, stream, {task: outcomes[task] for task in scores}, recorded)
         if self._mid_experience:
-            self._outcomes.clear()
+            self.outcomes.clear()
         return values
 
     def _stream_values(

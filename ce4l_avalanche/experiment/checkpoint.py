@@ -23,6 +23,7 @@ from ..errors import InputError
 from ..models import slots
 from ..models.base import AdaptedModel, Slot
 from ..parts import chosen_arguments, name_of
+from ..paths import user_path
 from ..training.state import load_optimizer_state, optimizer_state, settings_of, unrecorded_settings
 from .catalogue import defined_name
 from .checkpoint_file import read_checkpoint, write_checkpoint
@@ -151,7 +152,7 @@ class CheckpointPlugin(SupervisedPlugin):
 
     def __init__(self, path: str | Path, minutes: float = 5.0) -> None:
         super().__init__()
-        self.path = Path(path)
+        self.path = user_path(path)
         self.minutes = minutes
         self.mid_task = False
         """Whether `restore` found a task half done. If not, evaluations since the last task ended are not in it."""
@@ -248,7 +249,9 @@ class CheckpointPlugin(SupervisedPlugin):
         state = read_checkpoint(self.path)
         if "conventions" not in state["identity"] and self._identity["conventions"]:
             stream.benchmark.score_as_released()  # type: ignore[attr-defined]
-            self._identity = self._identify(strategy, stream)
+        if self._identity["_fingerprint"]:
+            stream.benchmark.recognise(state["identity"]["_fingerprint"])  # type: ignore[attr-defined]
+        self._identity = self._identify(strategy, stream)
         if changes := differing(state["identity"], self._identity):
             raise InputError("\n".join([f"{self.path}: belongs to a different run.", *changes, "Use another path."]))
         self._load(strategy, state)

@@ -1,7 +1,9 @@
 """The checkpoint format: a safetensors file whose header holds the rest of the state as JSON."""
 
 import json
+import shutil
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -35,17 +37,33 @@ def write_checkpoint(path: Path, state: dict[str, Any]) -> None:
         return {"__tensor__": key}
 
     text = json.dumps(state, default=set_aside)
-    with atomic(path) as partial:
-        try:
-            save_file(tensors, partial, {"format": str(FORMAT), "state": text, "crc32": str(_checksum(text, tensors))})
-        except SafetensorError as error:
-            raise OSError(f"{path}: {error}") from None
+    header = {"format": str(FORMAT), "state": text, "crc32": str(_checksum(text, tensors))}
+    # safetensors writes a private file under a random name. In a folder of our own, a kill's leftovers can be found.
+    workshop = path.with_name(f"{path.name}.saving")
+    try:
+        workshop.mkdir(parents=True, exist_ok=True)
+        with atomic(path) as partial:
+            partial.touch()
+            save_file(tensors, workshop / path.name, header)
+            with suppress(PermissionError):  # Some file systems have no modes.
+                shutil.copymode(partial, workshop / path.name)
+            (workshop / path.name).replace(partial)
+    except SafetensorError as error:
+        raise OSError(f"{path}: {error}") from None
+    finally:
+        shutil.rmtree(workshop, ignore_errors=True)
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
     damaged = InputError(
         f"{path}: checkpoint is damaged. Restore it from a copy, or delete it to train from the start."
     )
+    try:
+        path.open("rb").close()  # safetensors does not say why it cannot open a file.
+    except OSError as error:
+        raise InputError(
+            f"{path}: cannot be read ({error.strerror}). Check that it is there and yours to read."
+        ) from None
     try:
         with safe_open(path, "pt") as file:
             header = file.metadata() or {}

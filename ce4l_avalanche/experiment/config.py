@@ -16,6 +16,7 @@ from ..benchmarks import Benchmark, Stream
 from ..engine.stock import require_possible_in_a_run
 from ..errors import InputError, require_range
 from ..parts import class_of, name_of
+from ..paths import user_path
 from .catalogue import in_catalogue
 from .checkpoint import require_both_halves
 from .folder import RunFolder
@@ -144,7 +145,7 @@ def _is_required(value: Any) -> bool:
 def _import_paths(statements: Sequence[Binding]) -> list[Path]:
     """They are needed before any name can be looked up, so only plain text counts."""
     given = [s.value for s in statements if (s.owner, s.parameter) == ("Run", "import_paths")]
-    return [Path(folder).expanduser() for folder in leaves(given[-1:]) if isinstance(folder, str)]
+    return [user_path(folder) for folder in leaves(given[-1:]) if isinstance(folder, str)]
 
 
 def _is_a(part: Any, base: type) -> bool:
@@ -177,9 +178,9 @@ def _make_run(bindings: Bindings, data: str | None) -> Run:
         require_both_halves(kind)
     require_range(1, epochs=run.epochs, batch_size=run.batch_size, eval_batch_size=run.eval_batch_size)
     require_range(0, workers=run.workers, checkpoint_minutes=run.checkpoint_minutes)
-    run.data = data and str(Path(data).expanduser().absolute())
-    run.features = run.features and str(Path(run.features).expanduser().absolute())
-    run.continues = run.continues and str(Path(run.continues).expanduser().absolute())
+    run.data = data and str(user_path(data).absolute())
+    run.features = run.features and str(user_path(run.features).absolute())
+    run.continues = run.continues and str(user_path(run.continues).absolute())
     return run
 
 
@@ -201,6 +202,17 @@ def resolve(statements: Sequence[Statement]) -> Bindings:
     resolver = _Resolver([statement for statement in statements if isinstance(statement, Binding)], names)
     resolver.bind_all(demo=False)
     return resolver.bindings
+
+
+def _overruled(on_the_line: Sequence[tuple[Binding, Key]]) -> list[str]:
+    """Where the command line sets one thing in two ways."""
+    last = {(key, binding.parameter): binding for binding, key in on_the_line}
+    pairs = ((binding, last[key, binding.parameter]) for binding, key in on_the_line)
+    return [
+        f"{winner.where} overrides {binding.where}"
+        for binding, winner in pairs
+        if binding.value != winner.value and binding.demo_only == winner.demo_only
+    ]
 
 
 def load_settings(
@@ -233,6 +245,8 @@ def load_settings(
         settings.notes.append("an online stream is one pass, so Run.epochs is 1")
         settings.run.epochs = 1
     settings.notes += dict.fromkeys(names.notes)
+    on_the_line = [(statements[place], key) for place, key in keys.items() if statements[place] in given]
+    settings.overruled = _overruled(on_the_line)
     for place, key in keys.items():
         binding = statements[place]
         if not binding.bundled:

@@ -1,5 +1,6 @@
 """One run, from settings to results.json."""
 
+import json
 import random
 import sys
 import textwrap
@@ -31,9 +32,11 @@ from .catalogue import in_catalogue
 from .checkpoint import RunCheckpointPlugin, save_model_alone, unsaved_parts
 from .continuing import Origin, task_record, training_record
 from .description import describe
+from .events import RunLogger
 from .folder import RunFolder
-from .loop import RunLogger, evaluate, new_experiences, stages, train_and_score, watch_validation
+from .loop import evaluate, new_experiences, stages, train_and_score, watch_validation
 from .monitor import Monitor
+from .outcomes import kept_predictions
 from .settings import Settings, made, with_model
 from .stored_parts import store_model
 
@@ -207,6 +210,8 @@ def _train(
         results["cost"] = _cost(strategy, monitor.seconds)
         results["versions"] = {"ce4l_avalanche": __version__, **{name: version(name) for name in _LIBRARIES}}
         _log_settings(logger.writer, results, settings.gin())
+    if predictions := kept_predictions(benchmark, strategy.evaluator.scores.outcomes):
+        write_text(folder.predictions, json.dumps(predictions, ensure_ascii=False, separators=(",", ":")))
     write_json(folder.results, results)
 
 
@@ -216,18 +221,35 @@ def seed_everything(seed: int) -> None:
     torch.manual_seed(seed)
 
 
+def prepare(
+    settings: Settings, origin: Origin | None = None, benchmark: Benchmark | None = None
+) -> tuple[Benchmark, Strategy, str | None]:
+    """Make a run's parts, and refuse any that cannot work together. The last is the stream that steers training.
+
+    The bindings must be active. Nothing is written but the feature cache.
+    """
+    require_range(0, 2**32 - 1, seed=settings.run.seed, order_seed=settings.run.order_seed)
+    seed_everything(settings.run.seed)  # The user's parts may draw random numbers as they are made.
+    plugins = settings.make_plugins()
+    benchmark = benchmark or settings.make_benchmark(origin.earlier if origin else None)
+    strategy = make_strategy(settings, benchmark, plugins)
+    watched = watch_validation(strategy, benchmark)
+    _require_usable_methods(strategy, benchmark)
+    return benchmark, strategy, watched
+
+
 def execute(settings: Settings, out: str | Path | None = None) -> dict[str, Any]:
     """Train, resume, or find the run finished. Bad input is refused before anything is written."""
     with settings.bindings.active():
         choose_device(settings.run.device)
-        require_range(0, 2**32 - 1, seed=settings.run.seed)
-        seed_everything(settings.run.seed)  # The user's parts may draw random numbers as they are made.
-        plugins = settings.make_plugins()
         origin = Origin(settings) if settings.run.continues else None
-        benchmark = settings.make_benchmark(origin.earlier if origin else None)
-        strategy = make_strategy(settings, benchmark, plugins)
-        watched = watch_validation(strategy, benchmark)
-        _require_usable_methods(strategy, benchmark)
+        benchmark, strategy, watched = prepare(settings, origin)
+        default = Path("runs", benchmark.name, f"{settings.run.method}", "+".join(benchmark.views))
+        folder = RunFolder(out or default / f"seed{benchmark.seed}")
+        if folder.holds_progress():
+            if settings.keep_released(folder.read_description()):
+                return execute(settings, out)
+            benchmark.recognise(folder.read_description()["data"]["fingerprint"])
         benchmark.notes += origin.notes(benchmark) if origin else []
         description = describe(settings, benchmark)
         description["caveats"] = benchmark.criterion.told = caveats_of(strategy, benchmark)
@@ -235,17 +257,13 @@ def execute(settings: Settings, out: str | Path | None = None) -> dict[str, Any]
         stored = {"recipe": info | store_model(info["model"], settings), **task_record(benchmark, origin)}
         if any(isinstance(value, ReplayBuffer) for plugin in methods_of(strategy) for value in vars(plugin).values()):
             stored["training"] = training_record(benchmark)
-        default = Path("runs", benchmark.name, description["method"], description["views"], f"seed{benchmark.seed}")
-        folder = RunFolder(out or default)
-        if folder.holds_progress() and settings.keep_released(folder.read_description()):
-            return execute(settings, out)
         if origin:
             origin.require_fit(benchmark, info, folder.path)
             description["continues"] = origin.identity()
 
         if benchmark.simulated:
             print(SIMULATED, file=sys.stderr)
-        for note in benchmark.notes + settings.notes:
+        for note in benchmark.notes + settings.notes + settings.overruled:
             print(f"Note: {note}.", file=sys.stderr)
         for caveat in description["caveats"]:
             print(f"Warning: {caveat}.", file=sys.stderr)

@@ -1,5 +1,6 @@
 """A run's folder: its files, its lock, and the check that it belongs to this run."""
 
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,7 +9,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ..data.files import read_versioned
+from ..data.layouts.egoexolearn import EgoExoLearn
 from ..errors import InputError
+from ..paths import user_path
 from .migrations import upgrade_run
 
 FORMAT = 1
@@ -44,11 +47,12 @@ def _read(path: Path) -> dict[str, Any]:
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser()
+        self.path = user_path(path)
         self.config = self.path / "config.gin"
         self.description = self.path / "run.json"
         self.checkpoint = self.path / "checkpoint.safetensors"
         self.results = self.path / "results.json"
+        self.predictions = self.path / "test_predictions.json"
         self._lock = self.path / ".lock"
 
     def read_description(self) -> dict[str, Any]:
@@ -69,7 +73,16 @@ class RunFolder:
         except (PermissionError, FileExistsError, NotADirectoryError) as error:
             raise InputError(f"{self.path}: cannot be written ({error.strerror}). Choose another --out.") from None
         with held:
+            self._remove_leftovers()
             yield
+
+    def _remove_leftovers(self) -> None:
+        """Of a run that was killed as it wrote."""
+        for file in (self.config, self.description, self.checkpoint, self.results, self.predictions):
+            file.with_name(f"{file.name}.partial").unlink(missing_ok=True)
+        shutil.rmtree(f"{self.checkpoint}.saving", ignore_errors=True)
+        for file in self.path.glob(".tmp??????") if self.description.exists() else ():  # The first release's.
+            file.unlink()
 
     def holds_progress(self) -> bool:
         return self.description.exists() and (self.checkpoint.exists() or self.results.exists())
@@ -106,6 +119,15 @@ class RunFolder:
                     file.truncate(keep[name])
 
 
+def _had_published_features(folder: RunFolder) -> bool:
+    """The first release called a run official on any features. What it recorded of them decides now."""
+    try:
+        recipe = folder.read_description()["recipe"]
+    except InputError:
+        return False
+    return not recipe["extraction"] and recipe["model"].get("width") in EgoExoLearn.published_widths.values()
+
+
 def read_runs(root: Path) -> tuple[list[dict[str, Any]], list[str]]:
     """Every run below a folder, and notes on those that are unreadable or unfinished. The latter have no "scores"."""
     runs, notes = [], []
@@ -116,6 +138,9 @@ def read_runs(root: Path) -> tuple[list[dict[str, Any]], list[str]]:
         except InputError as error:
             notes.append(f"Left out: {error}")
             continue
+        runs[-1]["folder"] = path
+        if runs[-1]["data"]["official"] and "Run.val_only" in runs[-1]["lacked"]:
+            runs[-1]["data"]["official"] = _had_published_features(folder)
         if "scores" not in runs[-1]:
             notes.append(f"Not finished: {path.relative_to(root)}")
     return runs, notes

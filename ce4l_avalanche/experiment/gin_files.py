@@ -10,6 +10,7 @@ from gin import config_parser
 
 from ..data.files import read_text
 from ..errors import InputError, suggest
+from ..paths import user_path
 
 _PACKAGE = Path(__file__).parents[1]
 BUNDLED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "gin"
@@ -97,7 +98,7 @@ def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
 
 def find_gin(name: str | Path, beside: Path = Path()) -> Path:
     """Beside the including file (or in the working folder), then among the bundled files."""
-    path = Path(name).expanduser()
+    path = user_path(name)
     for candidate in (beside / path, BUNDLED / path.as_posix().removeprefix("gin/")):
         if candidate.is_file():
             return candidate

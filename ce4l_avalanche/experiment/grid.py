@@ -1,25 +1,27 @@
 """`ce4l grid`: many runs, on this machine or as one Slurm job array."""
 
-import os
-import queue
 import shlex
 import shutil
 import subprocess
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from ..data.files import read_text, read_versioned, write_json, write_text
 from ..errors import InputError, require_range
 from .folder import RunFolder
+from .launcher import command, launching, was_stopped
 
 FORMAT = 1
+
+
+def _in_a_new_process(arguments: Sequence[str], log: Path) -> int:
+    with log.open("ab") as file:
+        return subprocess.run(command(arguments), stdout=file, stderr=file).returncode
 
 
 @dataclass
@@ -41,23 +43,24 @@ class Cell:
             return "failed"
         if self.stale:
             return "different"
-        return "interrupted" if folder.checkpoint.exists() else "pending"
+        return "interrupted" if folder.checkpoint.exists() or (self.out / "log.txt").exists() else "pending"
 
-    def command(self) -> list[str]:
-        return [sys.executable, "-m", "ce4l_avalanche", "run", *self.arguments, "--out", str(self.out)]
+    def words(self) -> list[str]:
+        """After `ce4l`."""
+        return ["run", *self.arguments, "--out", str(self.out)]
 
-    def __call__(self, environment: dict[str, str] | None = None) -> int:
+    def __call__(self, launch: Callable[[Sequence[str], Path], int] = _in_a_new_process) -> int:
         self.out.mkdir(parents=True, exist_ok=True)
         (self.out / "failed.txt").unlink(missing_ok=True)
-        with (self.out / "log.txt").open("ab") as log:
-            code = subprocess.run(
-                self.command(), stdout=log, stderr=log, env=os.environ | (environment or {})
-            ).returncode
-        if code:
-            last = (self.out / "log.txt").read_text(errors="replace").strip().rpartition("\n")[2]
-            write_text(self.out / "failed.txt", f"exit {code}: {last}\n")
-        else:
+        log = self.out / "log.txt"
+        log.touch()
+        code = launch(self.words(), log)
+        if not code:
             self.stale = False
+        elif not was_stopped(code):
+            last = log.read_text(errors="replace").strip().rpartition("\n")[2]
+            cause = "killed, perhaps for lack of memory" if code == -9 else last
+            write_text(self.out / "failed.txt", f"exit {code}: {cause}\n")
         return code
 
     def checkpoint(self) -> Any:
@@ -83,37 +86,28 @@ def status_view(cells: Sequence[Cell], commands: bool = False) -> str:
     states = [cell.status() for cell in cells]
     for cell, state in zip(cells, states, strict=True):
         cause = f"  ({read_text(cell.out / 'failed.txt').strip()})" if state == "failed" else ""
-        lines.append(f"{state:<12}{shlex.join(['ce4l', *cell.command()[3:]]) if commands else cell.out}{cause}")
+        lines.append(f"{state:<12}{shlex.join(['ce4l', *cell.words()]) if commands else cell.out}{cause}")
     return "\n".join(
         [*lines, f"{len(cells)} runs: " + ", ".join(f"{n} {state}" for state, n in Counter(states).items())]
     )
 
 
 def run_locally(cells: Sequence[Cell], jobs: int | None, use_gpus: bool) -> int:
-    """One process for each GPU unless `jobs` says otherwise. Returns how many runs failed."""
-    require_range(1, jobs=jobs)
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
-    gpus = [visible[i] if visible[0] else str(i) for i in range(torch.cuda.device_count() if use_gpus else 0)]
-    jobs = jobs or max(1, len(gpus))
-    threads = os.environ.get("OMP_NUM_THREADS", str(max(1, torch.get_num_threads() // jobs)))
-    free: queue.Queue[dict[str, str]] = queue.Queue()
-    for job in range(jobs):
-        free.put({"OMP_NUM_THREADS": threads} | ({"CUDA_VISIBLE_DEVICES": gpus[job % len(gpus)]} if gpus else {}))
+    """Returns how many runs did not finish."""
+    with launching(jobs, len(cells), use_gpus) as launch:
 
-    def work(cell: Cell) -> bool:
-        environment = free.get()
+        def work(cell: Cell) -> bool:
+            code = cell(launch)
+            print(f"{cell.status():<12}{cell.out}", file=sys.stderr)
+            return code != 0
+
+        pool = ThreadPoolExecutor(max(1, launch.jobs))
         try:
-            failed = cell(environment) != 0
+            return sum(pool.map(work, cells))
         finally:
-            free.put(environment)
-        print(f"{'failed' if failed else 'finished':<12}{cell.out}", file=sys.stderr)
-        return failed
-
-    pool = ThreadPoolExecutor(jobs)
-    try:
-        return sum(pool.map(work, cells))
-    finally:
-        pool.shutdown(cancel_futures=True)
+            pool.shutdown(wait=False, cancel_futures=True)
+            launch.stop()
+            pool.shutdown()
 
 
 def submit(

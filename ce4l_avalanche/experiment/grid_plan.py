@@ -3,16 +3,17 @@
 import itertools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from .. import benchmarks
-from ..data.layouts import open_layout
-from ..errors import InputError
+from ..benchmarks import Benchmark
+from ..errors import InputError, require_range
 from .config import load_settings, read_statements, refuse_unused
 from .description import Choices, identify
+from .execution import prepare
 from .folder import RunFolder, run_differences
 from .gin_files import Binding, Import, find_gin, parse_text
 from .gin_names import Names
@@ -21,6 +22,7 @@ from .grid import Cell
 from .settings import Settings
 
 MAX_RUNS = 10_000
+BENCHMARKS_KEPT = 4
 PAPER_METHODS = ["joint", "finetune", "er", "derpp", "ewc", "lwf", "l2p", "sprompt", "vista"]
 
 
@@ -30,7 +32,7 @@ def paper_views() -> dict[str, Sequence[str]]:
     return {name: scenario.paper_views for scenario in in_paper for name in scenario.variants or [scenario.name]}
 
 
-def _sweep(text: str) -> list[str]:
+def swept_bindings(text: str) -> list[str]:
     """Name.parameter=[a, b] as one binding for each value."""
     try:
         (binding,) = parse_text(text, "--sweep")
@@ -45,8 +47,29 @@ def _gin(kind: str, name: str) -> Path:
     return find_gin(name if name.endswith(".gin") else f"gin/{kind}/{name}.gin").absolute()
 
 
+def _name(file: Path) -> str:
+    """The file that `tune` writes goes by its folder's name."""
+    return file.parent.name if file.name == "best.gin" else file.stem
+
+
 def _folder_name(method: Path, swept: Sequence[str]) -> str:
-    return ",".join([method.stem, *(re.sub(r"[^\w.=+-]+", "_", text.replace("@", "")).strip("_") for text in swept)])
+    return ",".join([_name(method), *(re.sub(r"[^\w.=+-]+", "_", text.replace("@", "")).strip("_") for text in swept)])
+
+
+def _require_one_scenario(files: Sequence[Path]) -> None:
+    """A complete file, such as best.gin, names its own scenario, and would silently replace the grid's."""
+    named = []
+    for file in files:
+        bindings = [statement for statement in read_statements([file]) if isinstance(statement, Binding)]
+        chosen = [b.value for b in bindings if (b.owner, b.parameter) == ("Run", "scenario")]
+        named += [getattr(value, "name", "").rpartition(".")[2] for value in chosen[-1:]]
+    if len(set(named)) > 1:
+        raise InputError(f"{files[-1]}: is for {named[-1]}, and not {named[0]}. Leave out --scenarios.")
+
+
+def refuse_overruled(settings: Settings) -> None:
+    if settings.overruled:
+        raise InputError(f"{settings.overruled[0]}, which would then have no effect. Give only one of the two.")
 
 
 @dataclass
@@ -54,19 +77,20 @@ class GridPlan:
     """The arguments of `ce4l grid`. A binding applies to the runs that use what it names."""
 
     out: Path
-    views: dict[str, Sequence[str | None]]
-    """The training views of each scenario."""
+    views: Mapping[str | None, Sequence[str | None]]
+    """The training views of each scenario. None leaves the scenario, or the views, to the files and bindings."""
     methods: Sequence[str]
-    seeds: Sequence[int]
+    seeds: Sequence[int | None]
     sweeps: Sequence[str]
     binds: Sequence[str]
     imports: Sequence[str]
     flags: dict[str, Any]
-    _choices: dict[str, Choices] = field(default_factory=dict)
-    """For each way to read the data, so that it is read only once."""
+    _benchmarks: dict[str, Benchmark] = field(default_factory=dict)
+    """The last few ways to read the data, so that each is read only once."""
+    _startable: set[str] = field(default_factory=set)
 
     def cells(self) -> list[Cell]:
-        axes = [_sweep(text) for text in self.sweeps]
+        axes = [swept_bindings(text) for text in self.sweeps]
         count = sum(map(len, self.views.values())) * len(self.methods) * len(self.seeds) * math.prod(map(len, axes))
         if count > MAX_RUNS:
             raise InputError(f"The grid has {count:,} runs, more than the limit of {MAX_RUNS:,}. Split it.")
@@ -74,55 +98,83 @@ class GridPlan:
         cells: dict[Path, Cell] = {}
         unused: dict[str, Binding] = {}
         used = set()
-        for scenario, method, swept in itertools.product(self.views, self.methods, itertools.product(*axes)):
-            files = [_gin("scenarios", scenario), _gin("methods", method)]
+        for scenario, swept, method in itertools.product(self.views, itertools.product(*axes), self.methods):
+            files = [*([_gin("scenarios", scenario)] if scenario else []), _gin("methods", method)]
             binds = {f"--bind {text!r}": text for text in (*self.binds, *swept)}
             trial = load_settings(files, list(binds.values()), every_module, **self.flags)
+            _require_one_scenario(files)
             idle = {binding.where: binding for binding in trial.unused}
             kept = [text for where, text in binds.items() if where not in idle]
             unused |= idle
             used |= set(binds) - set(idle)
-            folder = self.out.absolute() / files[0].stem / _folder_name(files[1], [t for t in swept if t in kept])
+            folder = self.out.absolute() / (_name(files[0]) if scenario else "")
+            folder /= _folder_name(files[-1], [text for text in swept if text in kept])
             for view, seed in itertools.product(self.views[scenario], self.seeds):
-                cell = self._cell(folder / (view or "all") / f"seed{seed}", files, kept, view, seed)
+                cell = self._cell(folder, files, kept, view, seed)
                 if cells.setdefault(cell.out, cell) != cell:
                     raise InputError(
                         f"Two runs would share {cell.out}. Give their gin files or swept values distinct names."
                     )
         refuse_unused([binding for where, binding in unused.items() if where not in used])
-        if trial.run.data is not None:
-            open_layout(trial.run.data, trial.run.features, trial.run.split, trial.run.layout)
         return list(cells.values())
 
     def _modules_of_all_files(self) -> list[str]:
         """A binding may name a class that only one of the methods' files imports."""
-        files = [_gin("scenarios", name) for name in self.views] + [_gin("methods", name) for name in self.methods]
+        files = [_gin("scenarios", name) for name in self.views if name]
+        files += [_gin("methods", name) for name in self.methods]
         imports = [statement for statement in read_statements(files) if isinstance(statement, Import)]
         return [module.__name__ for module in Names(imports).modules]
 
-    def _cell(self, path: Path, files: list[Path], binds: list[str], view: str | None, seed: int) -> Cell:
+    def _cell(self, folder: Path, files: list[Path], binds: list[str], view: str | None, seed: int | None) -> Cell:
         settings = load_settings(files, binds, self.imports, **self.flags, views=view, seed=seed)
-        settings.make_plugins()  # They check their own settings.
+        refuse_overruled(settings)
         run = settings.run
-        options = self.flags | {"data": run.data, "features": run.features, "views": view, "seed": seed}
+        options = self.flags | {"data": run.data, "features": run.features, "views": view, "seed": run.seed}
         arguments = [f"--gin={file}" for file in files]
         arguments += [f"--import={name}" for name in self.imports]
         arguments += [f"--bind={text}" for text in binds]
         arguments += [f"--{name}={value}" for name, value in options.items() if value is not None]
-        return Cell(path, arguments, self._is_stale(RunFolder(path), settings))
+        out = RunFolder(folder / (view or "all") / f"seed{run.seed}")
+        if out.holds_progress():
+            settings.keep_released(out.read_description())
+        try:
+            with settings.bindings.active():
+                if out.results.exists():
+                    return Cell(out.path, arguments, self._is_stale(out, settings))
+                self._require_startable(settings, str([files, binds, view]))
+        except InputError as error:
+            raise InputError(f"{out.path.relative_to(self.out.absolute())} could not start. {error}") from None
+        return Cell(out.path, arguments)
+
+    def _benchmark(self, settings: Settings) -> Benchmark:
+        """One serves all seeds, unless it matters which task comes first."""
+        run = settings.run
+        own = set(settings.shared_parts())
+        shared = {name: v for name, v in settings.flat().items() if name.rpartition(".")[0] in own}
+        for name in ("method", "strategy", "plugins", *([] if run.later_views else ["seed", "order_seed"])):
+            del shared[f"Run.{name}"]
+        key = str([shared, run.data, run.features, literal(run.layout), literal(settings.scenario.keywords)])
+        if key not in self._benchmarks:
+            self._benchmarks = dict(list(self._benchmarks.items())[-BENCHMARKS_KEPT:])
+            self._benchmarks[key] = settings.make_benchmark()
+        return self._benchmarks[key]
+
+    def _require_startable(self, settings: Settings, key: str) -> None:
+        """The machine that plans a grid may lack the GPU that runs it."""
+        require_range(0, 2**32 - 1, seed=settings.run.seed, order_seed=settings.run.order_seed)
+        if settings.run.continues:
+            raise InputError("A grid cannot continue a run. Use ce4l run --from.")
+        benchmark = self._benchmark(settings)
+        if key not in self._startable:
+            settings.run.device = "cpu"
+            prepare(settings, benchmark=benchmark)
+            self._startable.add(key)
 
     def _is_stale(self, folder: RunFolder, settings: Settings) -> bool:
-        """Whether the folder holds a finished run that `ce4l run` would call a different one."""
-        if not folder.results.exists():
-            return False
-        settings.keep_released(folder.read_results())
-        run = settings.run
-        of_scenario = literal(settings.scenario), literal(settings.scenario.keywords)
-        of_layout = literal(run.layout), literal(getattr(run.layout, "keywords", None))
-        of_stream = [literal(run.stream), literal(getattr(run.stream, "keywords", None)), run.holdout, run.online]
-        key = str([*of_scenario, *of_stream, run.data, run.features, of_layout, run.split, run.tasks, run.views])
-        if key not in self._choices:
-            with settings.bindings.active():
-                self._choices[key] = Choices.of(settings.make_benchmark())
-        wanted = identify(settings, self._choices[key])
-        return bool(run_differences(folder.read_results(), wanted, settings.defaults()))
+        """Whether the folder's finished run is one that `ce4l run` would call different."""
+        stored = folder.read_results()
+        benchmark = self._benchmark(settings)
+        choices = Choices.of(benchmark)
+        if stored["data"]["fingerprint"] == benchmark.released_fingerprint:
+            choices = choices._replace(fingerprint=benchmark.released_fingerprint)
+        return bool(run_differences(stored, identify(settings, choices), settings.defaults()))

@@ -1,11 +1,10 @@
 """The loop of a run: train on each stage, score, and keep a checkpoint."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
-from avalanche.logging import TensorboardLogger
 from avalanche.training import JointTraining
 from avalanche.training.plugins import EarlyStoppingPlugin, LRSchedulerPlugin
 
@@ -15,15 +14,9 @@ from ..engine.tasks import whole_task
 from ..errors import InputError
 from ..evaluation.scoring import EXCLUDED, SHARED
 from ..evaluation.stock_checks import require_stoppable
-from ..evaluation.stock_names import StockValue
 
 ANYTIME_POINTS = 100
 """An online stream is scored about this often at most, and where each task ends."""
-
-
-class RunLogger(TensorboardLogger):
-    def log_metrics(self, metric_values: Iterable[Any]) -> None:
-        super().log_metrics([value for value in metric_values if not isinstance(value, StockValue)])
 
 
 def evaluate(strategy: Strategy, benchmark: Benchmark, excluded: bool) -> None:

@@ -20,6 +20,7 @@ from ..data import Encoder, Layout
 from ..errors import InputError
 from ..models import Slot
 from ..parts import parameters
+from ..paths import user_path
 from ..training import Method
 from .catalogue import in_catalogue
 
@@ -62,7 +63,7 @@ def import_asked(names: Sequence[str | Path], flag: str = "--import") -> list[Mo
                 raise InputError(f"{where}: give a module's name, such as my_parts, or the path of its .py file.")
             modules.append(import_module(name, (), where))
             continue
-        path = Path(name).expanduser()
+        path = user_path(name)
         if not path.is_file():
             raise InputError(f"{where}: no such file. Check the path.")
         module, folder = _module_at(path.absolute())

@@ -29,6 +29,7 @@ class Run:
     blur: float | None = None
     online: int | bool | None = None
     holdout: float | None = None
+    val_only: bool = False
     continues: str | None = None
     seed: int = 0
     order_seed: int | None = None

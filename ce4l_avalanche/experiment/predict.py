@@ -1,32 +1,42 @@
 """A finished run on new features or video."""
 
 import json
-from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
+from torch import Tensor
 
 from ..benchmarks import Benchmark, NewInput
 from ..data.features.containers import SUFFIXES, open_features, require_finite
-from ..data.files import write_json, write_text
 from ..data.records import FeatureFile
-from ..data.tables import to_csv
 from ..data.video.encoders import load_encoder, weights_digest
 from ..data.video.pipeline import Pipeline, Source
-from ..errors import InputError, require_range
-from ..evaluation import figures
-from ..models import Slot
+from ..errors import InputError, require_choice, require_range
+from ..models.base import Slot, moved
+from ..paths import user_path
 from .checkpoint import load_model
 from .checkpoint_file import read_checkpoint
-from .folder import FORMAT, RunFolder
+from .execution import choose_device
+from .folder import RunFolder
 from .gin_names import StoredNames
 from .modules import import_asked
 from .stored_parts import StoredModel
+
+_NOT_A_NUMBER = "the model's output is not a number. Check that the features have the scale of those in training."
+
+
+def _on_the_cpu(output: Any, source: Path) -> Any:
+    """A NaN would otherwise pass as class 0."""
+    for part in output if isinstance(output, tuple) else [output]:
+        if isinstance(part, Tensor) and (part.isnan() | part.isposinf()).any():
+            raise InputError(f"{source}: {_NOT_A_NUMBER}")
+    if isinstance(output, Tensor):
+        return output.cpu()
+    return moved(output, "cpu") if hasattr(output, "_fields") else output
 
 
 def _routing(slot: Slot) -> dict[str, float] | None:
@@ -40,45 +50,48 @@ def _routing(slot: Slot) -> dict[str, float] | None:
 
 
 class TrainedRun:
-    """`model` is in evaluation mode on the CPU. `classes` names its outputs, and `results` is its results.json."""
+    """`model` is in evaluation mode on the `device`. `classes` names its outputs, and `results` is its results.json."""
 
-    def __init__(self, path: str | Path, imports: Sequence[str | Path] = ()) -> None:
+    def __init__(self, path: str | Path, imports: Sequence[str | Path] = (), device: str = "cpu") -> None:
+        require_choice("device", device, ("auto", "cpu", "cuda"))
+        self.device = choose_device(device)
         folder = RunFolder(path)
         self.results = folder.read_results()
-        self._info = folder.read_description()["recipe"]
-        self.classes = self._info["classes"]
+        self.info = folder.read_description()["recipe"]
+        self.classes = self.info["classes"]
         self._names = StoredNames([], import_asked(imports))
         self._path = str(path)
-        stored = StoredModel(self._info, self._names, self._path)
+        self.folder = folder.path
+        stored = StoredModel(self.info, self._names, self._path)
         if not (isinstance(stored.scenario, type) and issubclass(stored.scenario, Benchmark)):
-            raise InputError(f"{path}: names {self._info['scenario']} as its scenario, which is not one.")
-        self._scenario = stored.scenario
-        self._bindings = stored.bindings
-        with torch.random.fork_rng(devices=[]), self._bindings.active():
-            self._info["model"] = stored.arguments()
-            self.model = self._scenario.model_class(**self._info["model"])
+            raise InputError(f"{path}: names {self.info['scenario']} as its scenario, which is not one.")
+        self.scenario = stored.scenario
+        self.bindings = stored.bindings
+        with torch.random.fork_rng(devices=[]), self.bindings.active():
+            self.info["model"] = stored.arguments()
+            self.model = self.scenario.model_class(**self.info["model"])
             load_model(self.model, read_checkpoint(folder.checkpoint), folder.checkpoint)
-        self.model.eval()
+        self.model.to(self.device).eval()
 
     @cached_property
     def _pipeline(self) -> Pipeline:
         """The encoder, preprocessing and window of the training features."""
-        extraction = self._info["extraction"]
+        extraction = self.info["extraction"]
         weights = Path(extraction["weights"]) if extraction["weights"] else None
         if weights_digest(weights) != extraction["weights_sha256"]:
             raise InputError(f"{weights}: has changed since the training features were extracted. Restore it.")
         encoder = load_encoder(extraction["encoder"], weights, self._find_encoder)
-        return Pipeline.recorded(encoder, extraction, torch.device("cpu"))
+        return Pipeline.recorded(encoder, extraction, self.device)
 
     def _find_encoder(self, module: str, name: str) -> object:
         return self._names.find_to_call(f"{module}.{name}", self._path)
 
     def _read(self, paths: Sequence[Path], fps: float | None) -> list[NewInput]:
-        if self._info.get("reads_video"):
+        if self.info.get("reads_video"):
             return [NewInput(path, np.empty(0), fps) for path in paths]
         inputs = {path: self._read_features(path, fps) for path in paths if path.suffix.lower() in SUFFIXES}
         if videos := [path for path in dict.fromkeys(paths) if path not in inputs]:
-            if self._info["extraction"] is None:
+            if self.info["extraction"] is None:
                 raise InputError(
                     f"{videos[0]}: this run's features did not come from `ce4l extract`, so it does not know their "
                     f"encoder. Give features as {', '.join(SUFFIXES)}."
@@ -88,7 +101,7 @@ class TrainedRun:
         return [inputs[path] for path in paths]
 
     def _read_features(self, path: Path, fps: float | None) -> NewInput:
-        info = self._info
+        info = self.info
         file = FeatureFile(path, info["channels_first"])
         rows = open_features(file)[:]
         width = info["model"].get("width", rows.shape[1])
@@ -109,15 +122,22 @@ class TrainedRun:
         :param question: for a video-language run.
         """
         require_range(0.01, fps=fps)
-        inputs = self._read([Path(file) for file in ([files] if isinstance(files, str | Path) else files)], fps)
+        inputs = self._read([user_path(file) for file in ([files] if isinstance(files, str | Path) else files)], fps)
         routes: list[dict[str, float] | None] = []
         hook = self.model.slot.register_forward_hook(lambda slot, *_: routes.append(_routing(slot)))
-        with hook, torch.no_grad(), self._bindings.active():
-            answers = self._scenario.predict(self.model, inputs, self._info, question)
+        moving = self.model.register_forward_pre_hook(lambda _, x: (x[0].to(self.device), *x[1:]))
+
+        def checked(_model: Any, _x: Any, output: Any) -> Any:
+            return _on_the_cpu(output, inputs[min(len(routes), len(inputs)) - 1].path)
+
+        with hook, moving, self.model.register_forward_hook(checked), torch.no_grad(), self.bindings.active():
+            answers = self.scenario.predict(self.model, inputs, self.info, question)
         try:
-            json.dumps(answers)
+            json.dumps(answers, allow_nan=False)
+        except ValueError:
+            raise InputError(f"{', '.join(str(new.path) for new in inputs)}: {_NOT_A_NUMBER}") from None
         except TypeError as error:
-            raise InputError(f"{self._scenario.__name__} must predict plain values: {error}.") from None
+            raise InputError(f"{self.scenario.__name__} must predict plain values: {error}.") from None
         if len(routes) != len(answers):
             routes = [None] * len(answers)
         return [
@@ -126,33 +146,13 @@ class TrainedRun:
         ]
 
 
-def load_run(path: str | Path, imports: Sequence[str | Path] = ()) -> TrainedRun:
+def load_run(path: str | Path, imports: Sequence[str | Path] = (), device: str = "cpu") -> TrainedRun:
     """Open a finished run, with its `model`, `classes`, `results` and `predict`. The training data is not needed.
 
     The run imports nothing by itself. If it was made with classes of your own, import their module first.
 
     :param path: the run's folder.
     :param imports: modules, by name or path, that are imported and whose functions the run may call too.
+    :param device: "cpu", "cuda" or "auto".
     """
-    return TrainedRun(path, imports)
-
-
-def save_predictions(run: TrainedRun, answers: Sequence[dict[str, Any]], out: Path) -> list[Path]:
-    """A JSON file for each answer, and for segments a CSV file and a timeline too."""
-    written = []
-    stems = Counter[str]()
-    for answer in answers:
-        stem = Path(answer["file"]).stem
-        stems[stem] += 1
-        stem += f"-{stems[stem]}" if stems[stem] > 1 else ""
-        written.append(out / f"{stem}.prediction.json")
-        write_json(written[-1], {"format": FORMAT, **answer})
-        if segments := answer.get("segments"):
-            written += [out / f"{stem}.segments.csv", out / f"{stem}.timeline.png"]
-            write_text(written[-2], to_csv(pd.DataFrame(segments)))
-            lengths = [segment["end_row"] - segment["start_row"] for segment in segments]
-            labels = np.repeat([run.classes.index(segment["label"]) for segment in segments], lengths)
-            rate = len(labels) / segments[-1]["end"] if "end" in segments[-1] else None
-            title = f"{stem} (simulated)" if answer["simulated"] else stem
-            figures.timelines({title: labels}, run.classes, rate).savefig(written[-1])
-    return written
+    return TrainedRun(path, imports, device)

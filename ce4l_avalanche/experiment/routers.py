@@ -59,6 +59,7 @@ def compare_routers(path: Path, binds: Sequence[str] = (), imports: Sequence[str
 
     with settings.bindings.active():
         benchmark = settings.make_benchmark()
+        benchmark.recognise(results["data"]["fingerprint"])
         if benchmark.fingerprint != results["data"]["fingerprint"]:
             raise InputError(f"{path}: was trained on other data. Give that folder with --data.")
         rows = {}

@@ -1,7 +1,7 @@
 """The complete settings of one run: what it is made of, what decides its result, and a file that repeats it."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -56,6 +56,8 @@ class Settings:
         self.unused: list[Binding] = []
         """Bindings from the command line for something that this run does not use."""
         self.notes: list[str] = []
+        self.overruled: list[str] = []
+        """Each binding from the command line that a later one, or a flag, overrides."""
         self.chosen: set[str] = set()
         """As "Part.name", the settings that the user gave, and not a bundled file."""
         self.released: set[str] = set()
@@ -151,14 +153,14 @@ class Settings:
         """The full name behind each name in `flat` that is the user's."""
         return {self._label(target): written_name(target) for _, target in self._keys if not in_catalogue(target)}
 
-    def gin(self) -> str:
-        """A file that repeats the run."""
+    def gin(self, without: Container[str] = ()) -> str:
+        """A file that repeats the run, `without` some settings such as "Run.holdout"."""
         modules = [module.__name__ for module in self.modules]
         modules += [target.__module__ for _, target in self._keys if not in_catalogue(target) and target.__module__]
         blocks = ["\n".join(f"import {module}" for module in dict.fromkeys(modules))]
         for scope, target in self._keys:
             owner = f"{scope}/{written_name(target)}" if scope else written_name(target)
-            values = self._values((scope, target))
+            values = {name: v for name, v in self._values((scope, target)).items() if f"{owner}.{name}" not in without}
             blocks.append("\n".join(f"{owner}.{name} = {literal(value)}" for name, value in values.items()))
         return "\n\n".join(filter(None, blocks)) + "\n"
 
@@ -176,6 +178,8 @@ class Settings:
             references = {name: v for name, v in self.scenario.keywords.items() if isinstance(v, Reference)}
             options |= {name: reference.within(self.scenario.scopes) for name, reference in references.items()}
         benchmark = self.scenario(run.data, **options)
+        if run.val_only:
+            benchmark.score_val_only()
         benchmark.criterion.acceleration = Reference(Acceleration, (), self.bindings)()
         return benchmark
 

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
 
 from ..errors import InputError
 
@@ -17,9 +18,24 @@ def moved(batch: Any, *args: Any, **kwargs: Any) -> Any:
     return type(batch)(*(field.to(*args, **kwargs) if isinstance(field, Tensor) else field for field in batch))
 
 
+def padded(sequences: list[Tensor]) -> Tensor:
+    """[T, ...] each -> [B, longest T, ...], with zeros at the ends."""
+    return sequences[0][None] if len(sequences) == 1 else pad_sequence(sequences, batch_first=True)
+
+
+def range_means(values: Tensor, starts: Tensor, stops: Tensor) -> Tensor:
+    """[..., L, C] -> [..., N, C], for N ranges of steps. An empty range takes the mean of all."""
+    steps = torch.arange(values.shape[-2], device=values.device)
+    inside = ((starts[:, None] <= steps) & (steps < stops[:, None])) | (starts == stops)[:, None]
+    return (inside / inside.sum(1, keepdim=True)).to(values.dtype) @ values
+
+
 def chunk_means(values: Tensor, chunks: int) -> Tensor:
     """Eq. 3: [..., L, C] -> [..., chunks * C]. A chunk with no step takes the mean of the whole sequence."""
     steps = values.shape[-2]
+    if torch.compiler.is_compiling():  # Slices would fix the length.
+        edges = torch.arange(chunks + 1, device=values.device) * steps // chunks
+        return range_means(values, edges[:-1], edges[1:]).flatten(-2)
     parts = (values[..., m * steps // chunks : (m + 1) * steps // chunks, :] for m in range(chunks))
     return torch.cat([(part if part.shape[-2] else values).mean(-2) for part in parts], -1)
 

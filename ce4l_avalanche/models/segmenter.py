@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.nn.utils.rnn import pad_sequence
 
-from .base import AdaptedModel, Features, moved
+from .base import AdaptedModel, Features, moved, padded
 from .heads import MSTCN
 from .heads.contract import Head, build_head, require_shape, try_head, warn_of_quiet_fault
 from .step_order import StepOrder
@@ -85,7 +84,7 @@ class Segmenter(AdaptedModel):
         if self.slot.gives_logits or not self.slot.replaces_head:  # A regression's estimates shrink where it is unsure.
             log_p = log_p.log_softmax(-1)
         videos = _videos(log_p, x.lengths if isinstance(x, Padded) else None)
-        decoded = pad_sequence([decoder(video[:length]) for video, length in videos], batch_first=True)[:, None]
+        decoded = padded([decoder(video[:length]) for video, length in videos])[:, None]
         return decoded if self.slot.replaces_head else torch.cat([output, decoded], 1)
 
     def decode(self, features: Features, x: Any) -> Tensor:

@@ -25,6 +25,25 @@ def best_path(scores: np.ndarray, transitions: np.ndarray) -> np.ndarray:
     return path
 
 
+def exportable_path(scores: Tensor, transitions: Tensor) -> Tensor:
+    """`best_path` in loops that `torch.export` can hold. They are far slower than NumPy's."""
+    length = torch.ones_like(scores[:, 0], dtype=torch.int64).sum()
+
+    def advance(step: Tensor, totals: Tensor, came_from: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        best, before = (totals[:, None] + transitions).max(0)
+        return step + 1, best + scores.index_select(0, step[None])[0], came_from.index_copy(0, step[None], before[None])
+
+    start = torch.ones_like(length), scores[0].clone(), torch.zeros_like(scores, dtype=torch.int64)
+    _, totals, came_from = torch.while_loop(lambda step, *_: step < length, advance, start)
+
+    def go_back(step: Tensor, path: Tensor) -> tuple[Tensor, Tensor]:
+        before = came_from.index_select(0, step[None])[0].index_select(0, path.index_select(0, step[None]))
+        return step - 1, path.index_copy(0, step[None] - 1, before)
+
+    ending = torch.zeros_like(came_from[:, 0]).contiguous() + totals.argmax()
+    return torch.while_loop(lambda step, _: step > 0, go_back, (length - 1, ending))[1]
+
+
 class StepOrder(nn.Module):
     """Counts the training labels, and decodes with them. Counts are sums, so the order of the tasks cannot matter.
 
@@ -62,5 +81,8 @@ class StepOrder(nn.Module):
         """One video's log probabilities [T, K] -> the same, with the path's class raised just above the rest."""
         factors, transitions = self.weights()
         scores = factors * log_p.exp()
-        path = torch.from_numpy(best_path(scores.cpu().numpy(), transitions.cpu().numpy())).to(log_p.device)
+        if torch.compiler.is_compiling():
+            path = exportable_path(scores, transitions)
+        else:
+            path = torch.from_numpy(best_path(scores.cpu().numpy(), transitions.cpu().numpy())).to(log_p.device)
         return log_p.scatter(1, path[:, None], log_p.amax(1, keepdim=True) + _MARGIN)

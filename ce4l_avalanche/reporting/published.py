@@ -4,6 +4,9 @@ import csv
 import functools
 from pathlib import Path
 
+from .settings import Results
+from .study import Row
+
 _KEY = ("scenario", "metric", "quantity", "method", "views", "stream")
 
 
@@ -17,6 +20,14 @@ def published() -> dict[tuple[str, ...], tuple[float, str]]:
         return {tuple(row[key] for key in _KEY): (float(row["score"]), row["mark"]) for row in csv.DictReader(file)}
 
 
-def paper_methods() -> list[str]:
-    """In the order of the paper's rows."""
-    return list(dict.fromkeys(key[_KEY.index("method")] for key in published()))
+def _as_in_the_paper(run: Results) -> bool:
+    """On its labels, features and checkpoint, with its stream and evaluator, and every setting at its default."""
+    other_stream = run["stream"]["name"] != "by task" or run["settings"]["Run.tasks"] or run["continues"]
+    other_evaluator = run["conventions"].get("evaluator", "egoexolearn") != "egoexolearn"
+    return run["data"]["official"] and not (run["changed"] or other_stream or other_evaluator)
+
+
+def published_beside(row: Row, views: str, metric: str, quantity: str, stream: str) -> tuple[float, str] | None:
+    runs = list(row.on(views).values())
+    figure = published().get((runs[0]["scenario"], metric, quantity, row.method, views, stream))
+    return figure if figure and all(map(_as_in_the_paper, runs)) else None

@@ -1,115 +1,60 @@
-"""Report tables as Markdown, CSV and LaTeX. Text from the data stays text in each."""
+"""A report as HTML, Markdown and CSV. Text from the data stays text in each."""
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from pathlib import Path
 
+import jinja2
 import pandas as pd
 
 from ..data.tables import to_csv
-
-_LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
-    "[": "{[}",
-    "]": "{]}",
-    "±": r"$\pm$",
-    "†": r"\dag{}",
-    "‡": r"\ddag{}",
-}
-_LATEX |= {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}", "→": r"$\to$"}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "*": "{*}", "-": "{-}"}
+from .document import Cell, Section, Table
 
 
-@dataclass
-class Entry:
-    mean: float
-    std: float
-    seeds: int
-    missing: list[str]
-    best: bool = False
-    published: float | None = None
-    mark: str = ""
-
-    def __str__(self) -> str:
-        text = f"{self.mean:.2f}" + (f" ± {self.std:.2f}" if self.seeds > 1 else "")
-        text += f" (no seed {', '.join(self.missing)})" if self.missing else ""
-        return text + (f" [paper {self.published:.2f}{self.mark}]" if self.published is not None else "")
-
-
-@dataclass
-class Table:
-    title: str
-    columns: list[str]
-    rows: dict[str, list[Entry | None]]
-
-
-@dataclass
-class Section:
-    """The runs of one scenario on one data set under one set of scenario settings."""
-
-    title: str
-    notes: list[str]
-    tables: list[Table]
-    pictures: list[tuple[str, str]] = field(default_factory=list)
-    """A caption, and a PNG file in base64."""
+def as_html(sections: Sequence[Section], problems: Sequence[str], legend: Sequence[str]) -> str:
+    template = jinja2.Template(Path(__file__).with_name("report.html").read_text(encoding="utf-8"), autoescape=True)
+    return template.render(sections=sections, problems=problems, legend=legend)
 
 
 def as_csv(sections: Sequence[Section]) -> str:
     rows = [
-        {"runs": section.title, "table": table.title, "row": name, "column": column}
-        | vars(entry)
-        | {"missing": " ".join(entry.missing)}
+        {"runs": section.title, "table": table.title, "row": line.key, "column": column} | vars(cell.numbers)
         for section in sections
-        for table in section.tables
-        for name, entries in table.rows.items()
-        for column, entry in zip(table.columns, entries, strict=True)
-        if entry
+        for table in (*section.headlines, *section.details, *section.silent)
+        for line in table.lines
+        for column, cell in zip(table.columns, line.cells, strict=True)
+        if cell and cell.numbers
     ]
-    return to_csv(pd.DataFrame(rows).rename(columns={"missing": "missing_seeds", "mark": "protocol_mark"}))
+    return to_csv(pd.DataFrame(rows))
 
 
 def _markdown(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|&$~#!])", r"\\\1", " ".join(text.split()))
 
 
-def as_markdown(sections: Sequence[Section], notes: Sequence[str]) -> str:
-    lines = ["# CE4L report", *(f"\n{_markdown(note)}" for note in notes)]
+def _markdown_cell(cell: Cell | None) -> str:
+    if cell is None:
+        return "-"
+    return f"**{_markdown(cell.text)}**" if cell.bold else _markdown(cell.text)
+
+
+def _paragraphs(texts: Sequence[str]) -> list[str]:
+    return [_markdown(text) for text in texts if text]
+
+
+def _markdown_table(table: Table) -> list[str]:
+    grid = [["Method", *map(_markdown, table.columns)], ["---"] + ["---:"] * len(table.columns)]
+    grid += [[_markdown(line.label), *map(_markdown_cell, line.cells)] for line in table.lines]
+    body = "\n".join(f"| {' | '.join(cells)} |" for cells in grid)
+    return [f"### {_markdown(table.caption)}", *_paragraphs([table.verdict]), body, *_paragraphs(table.notes)]
+
+
+def as_markdown(sections: Sequence[Section], problems: Sequence[str], legend: Sequence[str]) -> str:
+    blocks = ["# CE4L report", *_paragraphs(problems)]
     for section in sections:
-        lines += [f"\n## {_markdown(section.title)}", *(f"\n{_markdown(note)}" for note in section.notes)]
-        for table in section.tables:
-            lines.append(f"\n### {_markdown(table.title)}\n")
-            grid = [["Method", *map(_markdown, table.columns)], ["---"] + ["---:"] * len(table.columns)]
-            for name, entries in table.rows.items():
-                grid.append([_markdown(name), *("-" if not e else f"**{e}**" if e.best else str(e) for e in entries)])
-            lines += [f"| {' | '.join(cells)} |" for cells in grid]
-    return "\n".join(lines) + "\n"
-
-
-def _latex(text: object) -> str:
-    """pdfLaTeX has no glyphs beyond the Latin letters, so other characters appear as their code points."""
-    return "".join(
-        _LATEX.get(char, char if char.isascii() or "À" <= char <= "ÿ" else f"(U+{ord(char):04X})")
-        for char in " ".join(str(text).split())
-    )
-
-
-def as_latex(sections: Sequence[Section], notes: Sequence[str]) -> str:
-    lines = [
-        r"\documentclass{article}",
-        r"\usepackage[T1]{fontenc}\usepackage{booktabs,graphicx}\usepackage[margin=2cm]{geometry}",
-        r"\newcommand{\fit}[1]{\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{#1}}",
-        r"\setlength{\parindent}{0pt}\begin{document}",
-        *(_latex(note) + r"\par" for note in notes),
-    ]
-    for section in sections:
-        lines += [rf"\section*{{{_latex(section.title)}}}", *(_latex(note) + r"\par" for note in section.notes)]
-        for table in section.tables:
-            lines += [
-                rf"\subsection*{{{_latex(table.title)}}}",
-                rf"\fit{{\begin{{tabular}}{{l{'r' * len(table.columns)}}}",
-            ]
-            lines.append(r"\toprule " + " & ".join(["Method", *map(_latex, table.columns)]) + r" \\ \midrule")
-            for name, entries in table.rows.items():
-                cells = ("--" if not e else rf"\textbf{{{_latex(e)}}}" if e.best else _latex(e) for e in entries)
-                lines.append(" & ".join(["{" + _latex(name) + "}", *cells]) + r" \\")
-            lines.append(r"\bottomrule\end{tabular}}")
-    return "\n".join([*lines, r"\end{document}", ""])
+        blocks.append(f"## {_markdown(section.title)}")
+        blocks += [block for table in section.headlines for block in _markdown_table(table)]
+        blocks += [*_paragraphs(section.notes), "<details><summary>Details</summary>"]
+        blocks += [block for table in section.details for block in _markdown_table(table)]
+        blocks.append("</details>")
+    return "\n\n".join([*blocks, "---", *_paragraphs(legend)]) + "\n"

@@ -1,26 +1,39 @@
-"""`ce4l report`: the finished runs below a folder as tables and one HTML page."""
+"""`ce4l report`: the finished runs below a folder as one page, with its tables and figures as files."""
 
 import base64
 import io
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-import jinja2
-import numpy as np
+import matplotlib
 from matplotlib.figure import Figure
 
-from ..data.files import write_text
+from ..data.files import atomic, read_versioned, write_json, write_text
 from ..errors import InputError
-from ..evaluation import figures
-from ..evaluation.continual import mean
-from .render import Section, as_csv, as_latex, as_markdown
-from .study import LABEL_ONLY, Results, Seed, Study, listed, shared_settings, study_key, tell_namesakes_apart, varying
-from .tables import tables_of
+from .document import Picture, Section
+from .headline import headline
+from .intervals import MIN_PAIRS
+from .latex import as_fragment, as_latex
+from .names import FileNames, scenario_name
+from .pictures import drawings_of
+from .plots import STYLE, method_colours
+from .render import as_csv, as_html, as_markdown
+from .settings import Results, Values, briefly, listed, only, varying
+from .study import Repeat, Study, studies_of
+from .tables import detailed_tables
+
+FORMAT = 1
+"""Of files.json, which lists the tables and figures that a report wrote."""
 
 LEGEND = (
-    "Columns read training views → scored stream. A cell is the mean ± population standard deviation over seeds. "
-    "Bold is the best, Joint and the oracle aside. The label-only predictor sees no video."
+    "A cell is the mean ± population standard deviation over runs: seeds and task orders. ↓ marks where lower is "
+    "better. In the details, columns read training views → scored stream.",
+    "The gap is a method's score minus the best method's, with Student's 95% interval over the runs that share a seed "
+    f"and a task order. It takes {MIN_PAIRS} such runs. It covers chance in training, not the choice of test videos, "
+    "and is not corrected for the number of methods.",
+    "Bold is the best, and any method whose interval reaches it. Joint and the oracle are upper bounds, and do not "
+    "compete. The label-only predictor sees no video. Storage is what a method keeps beside its trained parameters.",
 )
 PUBLISHED = (
     "[paper] is the figure of Yan et al., arXiv 2609.23492. † The protocols differ in detail. "
@@ -28,122 +41,125 @@ PUBLISHED = (
 )
 
 
-def _marked(study: Study, title: str) -> str:
-    return f"{title} (simulated)" if study.first["simulated"] else title
+def _plain_title(study: Study) -> str:
+    run = study.first
+    words = [f"{scenario_name(run['scenario'])} on {run['data']['name']}", run["stream"]["name"]]
+    if run["continues"]:
+        words.append("continued")
+    if study.problem.get("Run.val_only"):
+        words.append("tuning on validation")
+    if run["simulated"]:
+        words.append("SIMULATED data")
+    return ", ".join(words)
 
 
-def _so_far(scores: Results, stage: int) -> float | None:
-    """The first release kept only the matrix."""
-    return scores["incremental"][stage] if "incremental" in scores else mean(scores["matrix"][stage][: stage + 1])
+def _titles(studies: Sequence[Study]) -> list[str]:
+    """Studies with the same plain title also say how they differ."""
+
+    def traits(study: Study) -> Values:
+        run = study.first
+        found = {"tasks": " ".join(sorted(run["tasks"])), "data version": run["data"]["fingerprint"][:8]}
+        return study.problem | found | {"after": " ".join(run["continues"]["tasks"]) if run["continues"] else None}
+
+    namesakes = defaultdict(list)
+    for study in studies:
+        namesakes[_plain_title(study)].append(traits(study))
+    differing = {title: varying(group) for title, group in namesakes.items()}
+    titles = []
+    for study in studies:
+        title = _plain_title(study)
+        apart = briefly(only(traits(study), differing[title]))
+        titles.append(f"{title} ({apart})" if apart else title)
+    return titles
 
 
-def _learning_curves(study: Study, stream: str) -> Figure:
-    metric = study.metrics[0]
-    views = study.views[-1]
-    lines = {}
-    levels = {}
-    for row in study.runs:
-        seeds = [run["scores"][stream][metric] for run in study.by_seed(row, views).values()]
-        if not seeds:
-            continue
-        stages = len(seeds[0]["matrix"])
-        if stages == 1:
-            levels[row] = mean(scores["final"] for scores in seeds)
-        else:
-            lines[row] = [mean(_so_far(scores, t) for scores in seeds) for t in range(stages)]
-    any_runs = study.by_seed(LABEL_ONLY, views).values()
-    levels[LABEL_ONLY] = mean(run["scores"][stream][metric]["label_only"] for run in any_runs)
-    known = {name: level for name, level in levels.items() if level is not None}
-    title = _marked(study, f"{study.first['scenario']}, {views} → {stream}")
-    return figures.curves(lines, known, title, f"{metric}, over the tasks so far")
+def _notes(study: Study) -> list[str]:
+    run = study.first
+    notes = [
+        f"Seeds {', '.join(study.repeats_but())}. "
+        f"Tasks under seed {study.repeat_name(Repeat.of(run))}: {', '.join(run['tasks'])}."
+    ]
+    if changed := only(study.problem, run["changed"]):
+        notes.append(f"All runs have {listed(changed)}.")
+    if run["conventions"]:
+        notes.append(f"Scored with {listed(run['conventions'])}.")
+    if run["continues"]:
+        notes.append(f"It continues a run that learned {', '.join(run['continues']['tasks'])}.")
+    notes += [f"Note: {note}." for note in run["data"]["notes"]]
+    if study.left_out:
+        notes.append(f"{study.left_out} runs repeat another's settings and seed, and are left out.")
+    return notes
 
 
-def _heat_maps(study: Study, row: str, run: Results) -> Iterator[tuple[str, Figure]]:
-    """Of one run: its scores after each task, its routing, and the distances between its subspaces."""
-    metric = study.metrics[0]
-    stream = study.streams[0]
-    tasks = run["tasks"]
-    title = _marked(study, f"{row}, seed {Seed.of(run)}")
-    matrix = run["scores"][stream][metric]["matrix"]
-    if len(matrix) > 1:
-        figure = figures.heat_map(matrix, tasks, run["stream_tasks"][stream], title, ("scored", "trained"))
-        yield f"{metric} on {stream} after each task", figure
-    if counts := (run["router"] or {}).get(stream, {}).get("counts"):
-        shares = [(100 * np.array(found) / sum(found)).tolist() for found in counts.values()]
-        yield f"Routing on {stream} (%)", figures.heat_map(shares, list(counts), tasks, title, ("adapter", "true task"))
-    if run["subspace_distances"]:
-        yield "Subspace distances", figures.heat_map(run["subspace_distances"], tasks, tasks, title, ("task", "task"))
+def _section(study: Study, title: str, files: FileNames) -> Section:
+    section = Section(
+        title, [headline(study, v) for v in reversed(study.views)], _notes(study), *detailed_tables(study)
+    )
+    for table in section.headlines:
+        table.file = files.new(title, table.title)
+    for table in section.details:
+        table.file = files.new(title, table.caption.partition(" (")[0])
+    for table in (*section.headlines, *section.details):
+        if any(c and c.numbers and c.numbers.published is not None for line in table.lines for c in line.cells):
+            table.notes.append(PUBLISHED)
+    return section
 
 
-def _pictures(study: Study) -> Iterator[tuple[str, Figure]]:
-    first_split = study.streams[0].partition("_")[0]
-    for stream in study.streams:
-        if stream.partition("_")[0] == first_split:
-            yield "Learning curves", _learning_curves(study, stream)
-    for row in study.runs:
-        if by_seed := study.by_seed(row, study.views[-1]):
-            yield from _heat_maps(study, row, by_seed[min(by_seed)])
+def _save(figure: Figure, pdf: Path) -> str:
+    """Returns the same figure as SVG in base64."""
+    with atomic(pdf) as partial:
+        figure.savefig(partial, format="pdf", metadata={"CreationDate": None})
+    figure.set_layout_engine("none")  # It has been laid out.
+    svg = io.BytesIO()
+    figure.savefig(svg, format="svg", metadata={"Date": None})
+    return base64.b64encode(svg.getvalue()).decode()
 
 
-def _png(figure: Figure) -> str:
-    data = io.BytesIO()
-    figure.savefig(data, format="png", dpi=100)
-    return base64.b64encode(data.getvalue()).decode()
+def _draw(studies: Sequence[Study], sections: Sequence[Section], out: Path, problems: list[str]) -> None:
+    colours = method_colours({row.method for study in studies for row in study.rows})
+    files = FileNames()
+    with matplotlib.rc_context(STYLE):
+        for study, section in zip(studies, sections, strict=True):
+            for views, drawing in drawings_of(study, colours, problems):
+                if study.first["simulated"]:
+                    drawing.figure.suptitle("SIMULATED data", fontsize=9)
+                file = files.new(section.title, views, drawing.name)
+                svg = _save(drawing.figure, out / "figures" / f"{file}.pdf")
+                section.pictures.append(Picture(drawing.caption, svg, file, drawing.leading))
 
 
-def _section(study: Study, rivals: Sequence[Study]) -> Section:
-    """`rivals` are all the studies of its scenario. Its title says how it differs from them."""
-    first = study.first
-    title = f"{first['scenario']} on {first['data']['name']} ({first['data']['fingerprint'][:8]})"
-    title += f", {first['stream']['name']}"
-    if first["continues"]:
-        title += ", continued"
-    differing = varying(shared_settings(rival.first) for rival in rivals)
-    if variant := listed(shared_settings(first), differing | set(first["changed"])):
-        title += f", {variant}"
-    if first["simulated"]:
-        title += ", SIMULATED data"
-
-    notes = [f"Seeds {', '.join(map(str, sorted(study.seeds)))}; {first['settings']['Run.epochs']} epochs a task."]
-    notes.append(f"Tasks, as under seed {Seed.of(first)}: {', '.join(first['tasks'])}.")
-    if conventions := first["conventions"]:
-        notes.append(f"Scored with {listed(conventions, conventions)}.")
-    if first["continues"]:
-        notes.append(f"It continues a run that learned {', '.join(first['continues']['tasks'])}.")
-    notes += [f"Note: {note}." for note in first["data"]["notes"]]
-    if study.repeated:
-        notes.append(f"{study.repeated} runs repeat another's settings and seed, and are left out.")
-    if first["data"]["official"]:
-        notes.append(PUBLISHED)
-    return Section(title, notes, tables_of(study), [(caption, _png(figure)) for caption, figure in _pictures(study)])
-
-
-def _studies(runs: Sequence[Results]) -> list[Study]:
-    tell_namesakes_apart(runs)
-    groups = defaultdict(list)
-    for run in runs:
-        groups[study_key(run)].append(run)
-    studies = []
-    for group in groups.values():
-        if finished := [run for run in group if "scores" in run]:
-            studies.append(Study(finished, set(map(Seed.of, group))))
-    return studies
+def _remove_outdated(out: Path, sections: Sequence[Section]) -> None:
+    """A table of an earlier report must not stay in a paper with numbers that no longer hold. Other files stay."""
+    written = {
+        "tables": [f"{table.file}.tex" for section in sections for table in (*section.headlines, *section.details)],
+        "figures": [f"{picture.file}.pdf" for section in sections for picture in section.pictures],
+    }
+    listing = out / "files.json"
+    earlier = read_versioned(listing, FORMAT) if listing.exists() else {}
+    for folder, names in written.items():
+        outdated = set(earlier.get(folder, ())) - set(names)
+        for file in (out / folder).glob("*"):
+            if file.name in outdated:
+                file.unlink()
+    write_json(listing, {"format": FORMAT, **written})
 
 
 def write_report(runs: Sequence[Results], problems: Sequence[str], root: Path) -> Path:
     """Write into `root`/report. Unfinished `runs` count as missing seeds, and `problems` are listed at the top."""
-    studies = _studies(runs)
+    studies = studies_of(runs)
     if not studies:
         raise InputError("\n".join([f"{root}: holds no finished run. Give the folder above the runs.", *problems]))
-    sections = []
-    for study in studies:
-        rivals = [other for other in studies if other.first["scenario"] == study.first["scenario"]]
-        sections.append(_section(study, rivals))
-    notes = [LEGEND, *problems]
-    template = jinja2.Template(Path(__file__).with_name("report.html").read_text(encoding="utf-8"), autoescape=True)
     out = root / "report"
-    write_text(out / "report.md", as_markdown(sections, notes))
+    problems = list(problems)
+    files = FileNames()
+    sections = [_section(study, title, files) for study, title in zip(studies, _titles(studies), strict=True)]
+    _draw(studies, sections, out, problems)
+    for section in sections:
+        for table in (*section.headlines, *section.details):
+            write_text(out / "tables" / f"{table.file}.tex", as_fragment(section, table))
+    write_text(out / "report.md", as_markdown(sections, problems, LEGEND))
     write_text(out / "report.csv", as_csv(sections))
-    write_text(out / "report.tex", as_latex(sections, notes))
-    write_text(out / "index.html", template.render(sections=sections, notes=notes))
+    write_text(out / "report.tex", as_latex(sections, problems, LEGEND))
+    write_text(out / "index.html", as_html(sections, problems, LEGEND))
+    _remove_outdated(out, sections)
     return out

@@ -1,111 +1,173 @@
 """Runs that belong in one table, sorted into rows."""
 
 import json
-from collections import defaultdict
-from collections.abc import Container, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
 
-from .published import paper_methods
+from .names import METHODS, method_name
+from .settings import Results, Values, briefly, listed, only, sort_settings, tell_namesakes_apart, varying
 
-Results = dict[str, Any]
 LABEL_ONLY = "label only"
-_OF_THE_METHOD = {"Run.method", "Run.strategy", "Run.plugins"}
-_OF_THE_RUN = {"Run.seed", "Run.order_seed", "Run.views"}
+MAX_LISTED = 10
+_MAX_VARIANT_LETTERS = 32
 
 
-class Seed(NamedTuple):
-    """One repeat of a run."""
+def _classes_by_task(run: Results) -> dict[str, list[str]]:
+    """Only under a stream by class, whose tasks have the same names in every order."""
+    return run["stream"]["classes"] if run["stream"]["name"].startswith("by class") else {}
+
+
+class Repeat(NamedTuple):
+    """A seed and a task order. Runs are averaged over these, and paired by them."""
 
     seed: int
-    order: int
+    order_seed: int
+    order: tuple[str, ...]
 
     @classmethod
-    def of(cls, run: Results) -> "Seed":
-        return cls(run["seed"], run["order_seed"])
-
-    def __str__(self) -> str:
-        return str(self.seed) if self.order == self.seed else f"{self.seed} (order {self.order})"
-
-
-def _is_shared(name: str, run: Results) -> bool:
-    return name.rpartition(".")[0] in run["shared_parts"] and name not in _OF_THE_METHOD | _OF_THE_RUN
+    def of(cls, run: Results) -> "Repeat":
+        classes = _classes_by_task(run)
+        order = tuple("+".join(classes.get(task) or [task]) for task in run["tasks"])
+        return cls(run["seed"], run["order_seed"], order)
 
 
-def shared_settings(run: Results) -> dict[str, Any]:
-    """Those that all methods in a table must agree on."""
-    return {name: value for name, value in run["settings"].items() if _is_shared(name, run)}
+@dataclass
+class Row:
+    """A method under one set of settings."""
+
+    key: str
+    """Its name in report.csv."""
+    label: str
+    method: str = LABEL_ONLY
+    own: Values = field(default_factory=dict)
+    """Those of the method's own settings that are not the defaults, or that tell it from another row."""
+    tuning: Values = field(default_factory=dict)
+    runs: dict[str, dict[Repeat, Results]] = field(default_factory=dict)
+    """By training views."""
+
+    @property
+    def is_oracle(self) -> bool:
+        return any(name.endswith(".router") and value == "oracle" for name, value in self.own.items())
+
+    @property
+    def is_joint(self) -> bool:
+        any_run = next(iter(next(iter(self.runs.values())).values()))
+        return self.key != LABEL_ONLY and (
+            self.method == "joint" or any_run["settings"]["Run.strategy"] == "@JointTraining"
+        )
+
+    @property
+    def competes(self) -> bool:
+        """Joint and the oracle are upper bounds, and no rivals."""
+        return not (self.key == LABEL_ONLY or self.is_joint or self.is_oracle)
+
+    def on(self, views: str) -> dict[Repeat, Results]:
+        return self.runs.get(views, {})
 
 
-def method_settings(run: Results) -> dict[str, Any]:
-    settings = run["settings"].items()
-    return {name: value for name, value in settings if not _is_shared(name, run) and name not in _OF_THE_RUN}
-
-
-def tell_namesakes_apart(runs: Sequence[Results]) -> None:
-    """Where runs use classes of one name from different modules, the full name becomes one of their settings."""
-    full_names = defaultdict(set)
-    for run in runs:
-        for short, full in run["users_parts"].items():
-            full_names[short].add(full)
-    for run in runs:
-        for short, full in run["users_parts"].items():
-            if len(full_names[short]) > 1:
-                run["settings"][f"{short}.class"] = full
-
-
-def varying(everyone: Iterable[dict[str, Any]]) -> set[str]:
-    """The settings that do not have one value throughout."""
-    everyone = list(everyone)
-    names = {name for settings in everyone for name in settings}
-    return {name for name in names if any(other.get(name) != everyone[0].get(name) for other in everyone)}
-
-
-def listed(settings: dict[str, Any], names: Container[str]) -> str:
-    return ", ".join(f"{name}={value}" for name, value in settings.items() if name in names)
-
-
-def study_key(run: Results) -> str:
-    """Runs may be averaged only if this is equal."""
-    shared = [run["scenario"], run["simulated"], run["data"]["fingerprint"], shared_settings(run)]
-    return json.dumps(shared, sort_keys=True)
+def split_of(stream: str) -> str:
+    return stream.partition("_")[0]
 
 
 class Study:
-    """Finished runs with one `study_key`. `seeds` includes those of the unfinished ones."""
+    """Finished runs on one problem. `repeats` includes those of the unfinished ones."""
 
-    def __init__(self, results: Sequence[Results], seeds: set[Seed]) -> None:
+    def __init__(self, results: Sequence[Results], repeats: set[Repeat]) -> None:
         self.first = results[0]
-        self.seeds = seeds
+        self.problem = sort_settings(self.first).problem
+        self.repeats = sorted(repeats)
         self.views = sorted({run["views"] for run in results}, key=lambda views: (views.count("+"), views))
         self.streams = list(dict.fromkeys(stream for run in results for stream in run["scores"]))
+        self.splits = sorted(set(map(split_of, self.streams)), key=lambda split: (split != "test", split))
         self.metrics = list(self.first["scores"][self.streams[0]])
-        self.runs: dict[str, dict[str, dict[Seed, Results]]] = {}
-        """row -> training views -> seed -> run. A row is a method under one set of its own settings."""
-        self.repeated = 0
-        """How many runs are left out, because another has the same row, views and seed."""
+        self.by_class = bool(_classes_by_task(self.first))
+        self.left_out = 0
+        """How many runs have the same row, views and repeat as another."""
+        self._orders_by_seeds = Counter(repeat[:2] for repeat in repeats)
 
         by_method = defaultdict(list)
         for run in results:
             by_method[run["method"]].append(run)
-        places = {method: place for place, method in enumerate(paper_methods())}
-        for method in sorted(by_method, key=lambda method: (places.get(method, len(places)), method)):
-            self._add_rows(method, by_method[method])
+        places = {method: place for place, method in enumerate(METHODS)}
+        methods = sorted(by_method, key=lambda method: (places.get(method, len(places)), method))
+        self.rows = [row for method in methods for row in self._rows_of(method, by_method[method])]
+        self.label_only = Row(LABEL_ONLY, "Label only")
+        """Its scores are the same under every method, so it takes any run of each repeat."""
+        for run in results:
+            self.label_only.runs.setdefault(run["views"], {}).setdefault(Repeat.of(run), run)
 
-    def _add_rows(self, method: str, runs: Sequence[Results]) -> None:
-        differing = varying(map(method_settings, runs))
-        for run in runs:
-            variant = listed(method_settings(run), differing | set(run["changed"]))
-            row = f"{method} ({variant})" if variant else method
-            by_seed = self.runs.setdefault(row, {}).setdefault(run["views"], {})
-            if Seed.of(run) in by_seed:
-                self.repeated += 1
-            else:
-                by_seed[Seed.of(run)] = run
-
-    def by_seed(self, row: str, views: str) -> dict[Seed, Results]:
-        """The label-only row is the same under every method, so it takes any run of each seed."""
-        rows = self.runs.values() if row == LABEL_ONLY else [self.runs[row]]
-        return {seed: run for by_views in rows for seed, run in by_views.get(views, {}).items()}
+    def _rows_of(self, method: str, runs: Sequence[Results]) -> list[Row]:
+        kinds = [sort_settings(run) for run in runs]
+        differing = varying(kind.own | kind.tuning for kind in kinds)
+        rows: dict[str, Row] = {}
+        for run, kind in zip(runs, kinds, strict=True):
+            telling = only(kind.own | kind.tuning, differing)
+            identity = json.dumps(telling, sort_keys=True)
+            if identity not in rows:
+                own = only(kind.own, differing | set(run["changed"]))
+                key = f"{method} ({listed(own | telling)})" if own or telling else method
+                rows[identity] = Row(key, briefly(telling), method, own, kind.tuning)
+            by_repeat = rows[identity].runs.setdefault(run["views"], {})
+            self.left_out += by_repeat.setdefault(Repeat.of(run), run) is not run
+        _name_variants(method, list(rows.values()))
+        return list(rows.values())
 
     def lower_is_better(self, metric: str) -> bool:
         return metric in self.first["lower_is_better"]
+
+    def repeat_name(self, repeat: Repeat) -> str:
+        if self._orders_by_seeds[repeat[:2]] > 1:
+            return f"{repeat.seed} (order {' > '.join(repeat.order)})"
+        return str(repeat.seed) if repeat.order_seed == repeat.seed else f"{repeat.seed} (order {repeat.order_seed})"
+
+    def repeats_but(self, present: Container[Repeat] = ()) -> list[str]:
+        """The names of the first few that are not `present`."""
+        absent = list(islice((repeat for repeat in self.repeats if repeat not in present), MAX_LISTED + 1))
+        return [*map(self.repeat_name, absent[:MAX_LISTED]), *["..."] * (len(absent) > MAX_LISTED)]
+
+    def view_streams(self, views: str) -> list[str]:
+        """In the reported split, the stream of each view that was trained on."""
+        of_split = [stream for stream in self.streams if stream.startswith(f"{self.splits[0]}_")]
+        return [stream for stream in of_split if stream.partition("_")[2] in views.split("+")] or of_split
+
+    def main_streams(self, views: str) -> list[str]:
+        """Those behind a headline figure: the one that joins all views, where it exists and all were trained on."""
+        split = self.splits[0]
+        trained = self.view_streams(views)
+        others = [stream for stream in self.streams if split_of(stream) == split and stream not in trained]
+        return [split] if others == [split] else trained
+
+
+def _name_variants(method: str, rows: Sequence[Row]) -> None:
+    """Each row's label holds the settings that tell it apart. Where those are too long, a number stands for them."""
+    variants = [row.label for row in rows]
+    numbered = len(set(variants)) < len(rows) or max(map(len, variants)) > _MAX_VARIANT_LETTERS
+    for number, row in enumerate(rows, 1):
+        words = [f"variant {number}" if numbered else row.label]
+        if row.is_oracle and "oracle" not in words[0]:
+            words.append("oracle")
+        variant = ", ".join(filter(None, words))
+        row.label = f"{method_name(method)} ({variant})" if variant else method_name(method)
+
+
+def _problem_key(run: Results) -> str:
+    classes = sorted(name for brought in _classes_by_task(run).values() for name in brought)
+    data = [run["simulated"], run["data"]["fingerprint"], sorted(run["tasks"]), classes]
+    earlier = sorted(run["continues"]["tasks"]) if run["continues"] else None
+    return json.dumps([run["scenario"], data, earlier, sort_settings(run).problem], sort_keys=True)
+
+
+def studies_of(runs: Sequence[Results]) -> list[Study]:
+    """One for each problem that has a finished run. Those that were scored on validation alone come last."""
+    tell_namesakes_apart(runs)
+    groups = defaultdict(list)
+    for run in runs:
+        groups[_problem_key(run)].append(run)
+    studies = []
+    for group in groups.values():
+        if finished := [run for run in group if "scores" in run]:
+            studies.append(Study(finished, set(map(Repeat.of, group))))
+    return sorted(studies, key=lambda study: bool(study.problem.get("Run.val_only")))

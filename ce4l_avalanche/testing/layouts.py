@@ -11,6 +11,7 @@ from ..data.fingerprint import digest
 from ..data.layouts import open_layout
 from ..errors import raise_problems
 from ..experiment.check import check
+from ..paths import user_path
 from .common import checking, require
 
 
@@ -21,7 +22,7 @@ def check_layout(layout: type[Layout], folder: str | Path) -> None:
     :param folder: a small data set in that layout, with its features, and with training and held-out videos.
     """
     name = layout.__name__
-    root = Path(folder).expanduser()
+    root = user_path(folder)
     with checking(), tempfile.TemporaryDirectory() as elsewhere:
         require(layout.recognises(root), f"{name}.recognises is false for {root}.")
         require(not layout.recognises(Path(elsewhere)), f"{name}.recognises is true for an empty folder.")

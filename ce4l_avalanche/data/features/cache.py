@@ -18,7 +18,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ...errors import InputError, raise_problems
-from ..files import atomic, cache_folder, progress, read_json, write_json
+from ..files import atomic, cache_folder, is_intact, progress, read_json, remove_abandoned, seal, write_json
 from ..records import FeatureFile, Span, Timeline
 from .audit import Shapes, length_problems, span_problems, survey
 from .containers import Rows, open_features, require_finite, stamp
@@ -91,11 +91,8 @@ def _fill(stem: Path, files: Sequence[FeatureFile], shapes: Shapes, cut: _Cut) -
                     require_finite(file, rows)
                 checksum = zlib.crc32(single.data, checksum)
                 bar.update(out.write(single.astype(dtype, copy=False).data))
+    seal(path)
     return {"checksum": checksum, "dtype": dtype.name, "file": path.name, "bytes": path.stat().st_size}
-
-
-def _is_whole(path: Path, size: int) -> bool:
-    return path.exists() and path.stat().st_size == size
 
 
 def _cached(files: Sequence[FeatureFile], cut: _Cut, judge: Callable[[Shapes], list[str]]) -> Stored:
@@ -106,16 +103,18 @@ def _cached(files: Sequence[FeatureFile], cut: _Cut, judge: Callable[[Shapes], l
     index_path = stem.with_suffix(".json")
     try:
         stem.parent.mkdir(parents=True, exist_ok=True)
+        remove_abandoned(stem.parent)
         with FileLock(stem.with_suffix(".lock")):
             stamps = [stamp(file.path) for file in files]
-            index = read_json(index_path) if index_path.exists() else {}
-            if index.get("stamps") != stamps or not _is_whole(stem.with_name(index["file"]), index["bytes"]):
+            index = read_json(index_path) if is_intact(index_path) else {}
+            if index.get("stamps") != stamps or not is_intact(stem.with_name(index["file"])):
                 shapes, problems = survey(files)
                 raise_problems(problems + judge(shapes))
                 index_path.unlink(missing_ok=True)
                 index = {"format": FORMAT, "stamps": stamps, "shapes": [shapes[file] for file in files]}
                 index |= _fill(stem, files, shapes, cut)
                 write_json(index_path, index)
+                seal(index_path)
             # Copy-on-write: a plugin that edits a batch in place cannot damage the cache for other runs.
             values = np.memmap(stem.with_name(index["file"]), index["dtype"], "c").reshape(-1, index["shapes"][0][1])
     except OSError as error:

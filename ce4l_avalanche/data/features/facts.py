@@ -5,13 +5,13 @@ import json
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from filelock import FileLock
 
 from ...errors import InputError
-from ..files import cache_folder, read_json, write_text
+from ..files import cache_folder, is_intact, read_json, remove_abandoned, seal, write_text
 from ..records import FeatureFile
 from .containers import open_features, stamp
 
@@ -37,9 +37,10 @@ def _look(file: FeatureFile) -> Facts:
 def facts_of(files: Iterable[FeatureFile], root: Path) -> dict[FeatureFile, Facts]:
     """For those of a data folder's files that can be opened. Whoever needs the others says what is wrong."""
     path = cache_folder() / "facts" / f"{FORMAT}-{hashlib.sha256(bytes(root.absolute())).hexdigest()[:24]}.json"
-    known = {}
-    with suppress(InputError):
-        known = read_json(path)
+    known: dict[str, Any] = {}
+    with suppress(InputError, OSError):
+        remove_abandoned(path.parent)
+        known = read_json(path) if is_intact(path) else {}
     facts = {}
     learned = {}
     for file in dict.fromkeys(files):
@@ -56,4 +57,5 @@ def facts_of(files: Iterable[FeatureFile], root: Path) -> dict[FeatureFile, Fact
             path.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(path.with_suffix(".lock")):
                 write_text(path, json.dumps(known | learned))
+                seal(path)
     return facts

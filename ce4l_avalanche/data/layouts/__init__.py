@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ...errors import InputError
 from ...parts import class_of
+from ...paths import user_path
 from ..layout import Layout
 from ..published import OWN_TABLES, Published
 from .assembly101 import Assembly101
@@ -96,13 +97,13 @@ def open_layout(
     layout: Callable[..., Layout] | None = None,
 ) -> Layout:
     """Open a data folder with `layout`, or else with the layout that recognises it."""
-    if not (data and Path(data).expanduser().is_dir()):
+    if not (data and user_path(data).is_dir()):
         raise InputError(f"{str(data)!r} is not a folder. Check the path.")
-    if features is not None and not (features and Path(features).expanduser().exists()):
+    if features is not None and not (features and user_path(features).exists()):
         raise InputError(f"{str(features)!r} is not a folder or a file of features. Check the path.")
     if layout is not None and not (isinstance(class_of(layout), type) and issubclass(class_of(layout), Layout)):
         raise InputError(f"The layout is {layout!r}. It must be a subclass of ce4l_avalanche.data.Layout.")
-    given = Path(data).expanduser()
+    given = user_path(data)
     root = _data_folder(given, layout and class_of(layout))
     layout = layout or _recognise(root)
     if issubclass(class_of(layout), Published) and not class_of(layout).is_here(root):
@@ -111,6 +112,6 @@ def open_layout(
         raise InputError(f"{root}: this data has no numbered splits. Leave out the split setting.")
     if features is None and not any(root.glob("features*")) and any(given.glob("features*")):
         features = given
-    opened = layout(root, None if features is None else Path(features).expanduser(), split)
+    opened = layout(root, None if features is None else user_path(features), split)
     opened.download = given
     return opened

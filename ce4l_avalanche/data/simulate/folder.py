@@ -8,7 +8,7 @@ from typing import Any
 from filelock import FileLock
 
 from ...errors import InputError, UnavailableError, raise_problems, require_range
-from ..files import cache_folder, read_json, write_json
+from ..files import cache_folder, is_intact, read_json, seal, write_json
 from ..layout import SIMULATED_MARKER, Layout
 from ..layouts import open_layout
 from ..layouts.egoexolearn import EgoExoLearn
@@ -107,9 +107,11 @@ def demo_folder() -> Path:
     folder = cache_folder() / f"demo-{FORMAT}"
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
-        if not folder.exists():
+        if not is_intact(folder):
             partial = folder.with_suffix(".partial")
             shutil.rmtree(partial, ignore_errors=True)
             simulate(partial)
+            shutil.rmtree(folder, ignore_errors=True)
             partial.rename(folder)
+            seal(folder)
     return folder

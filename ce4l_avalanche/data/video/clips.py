@@ -21,7 +21,7 @@ from filelock import FileLock
 from torch import Tensor
 
 from ...errors import InputError
-from ..files import atomic, cache_folder
+from ..files import atomic, cache_folder, is_intact, remove_abandoned, seal
 from .decoding import read_pictures, sample_windows
 from .pictures import Picture, Scaler, require_short_enough
 from .provenance import source_stamp
@@ -142,7 +142,9 @@ def proxy_of(source: Path, folder_fps: float | None = None) -> Path:
     target = cache_folder() / "proxies" / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.mp4"
     target.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(target.with_suffix(".lock")):
-        if not target.exists():
+        if not is_intact(target):
+            remove_abandoned(target.parent)
             with atomic(target) as partial:
                 _write_proxy(source, folder_fps, partial)
+            seal(target)
     return target

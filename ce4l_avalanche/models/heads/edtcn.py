@@ -51,7 +51,7 @@ class EDTCN(nn.Module):
         steps = x.shape[1]
         h = F.pad(x.transpose(1, 2), (0, -steps % 2 ** len(self.down)))
         for convolution in self.down:
-            h = F.max_pool1d(self._level(convolution, h), 2)
+            h = F.max_pool2d(self._level(convolution, h), (1, 2))  # max_pool1d exports for one length only.
         for convolution in self.up:
             h = self._level(convolution, h.repeat_interleave(2, dim=2))
-        return self.last(h[:, :, :steps].transpose(1, 2))
+        return self.last(h.narrow(2, 0, steps).transpose(1, 2))

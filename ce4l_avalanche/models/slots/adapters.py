@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ...errors import InputError
 from ..base import Features, Slot, chunk_means
 from .routers import ROUTERS, Statistics
 
@@ -26,24 +27,53 @@ class Adapter(nn.Module):
             nn.init.xavier_uniform_(layer.weight)
             nn.init.zeros_(layer.bias)
 
-    def forward(self, x: Tensor) -> Tensor:
-        # The norm's scale and shift, and alpha, are folded into the small matrices. That spares every pass over
-        # [L, C] but one, and the input gradient of Down.
+    def folded(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The weights and biases of Down and Up, with the norm's scale and shift, and alpha, folded in.
+
+        That spares every pass over [L, C] but one, and the input gradient of Down.
+        """
         down = self.down.weight * self.norm.weight, self.down(self.norm.bias)
-        hidden = F.gelu(F.linear(F.layer_norm(x, x.shape[-1:]), *down))
-        return x + F.linear(hidden, self.alpha * self.up.weight, self.alpha * self.up.bias)
+        return *down, self.alpha * self.up.weight, self.alpha * self.up.bias
+
+    def forward(self, x: Tensor) -> Tensor:
+        down, down_bias, up, up_bias = self.folded()
+        hidden = F.gelu(F.linear(F.layer_norm(x, x.shape[-1:]), down, down_bias))
+        return x + F.linear(hidden, up, up_bias)
 
 
-def mix(adapters: nn.ModuleList, features: Features, weights: Tensor) -> Features:
-    """Eq. 2, with `weights` [B, adapters]. Each adapter runs only on the samples that chose it."""
-    members = features.members
-    values = features.values[:, None] if members is None else features.values[members]
+def _mix_gathered(adapters: nn.ModuleList, values: Tensor, weights: Tensor, count: int) -> Tensor:
+    """Each sample gathers the parameters of its `count` adapters, so no choice is read on the host."""
+    shares, chosen = weights.topk(count)
+    normed = F.layer_norm(values, values.shape[-1:])
+    folded = zip(*(adapter.folded() for adapter in adapters), strict=True)  # type: ignore[operator]
+    down, down_bias, up, up_bias = (torch.stack(parts) for parts in folded)
+    mixed = values
+    for place in range(count):
+        own = chosen[:, place]
+        hidden = F.gelu(normed @ down[own, None].mT + down_bias[own, None, None])
+        mixed = mixed + shares[:, place, None, None, None] * (hidden @ up[own, None].mT + up_bias[own, None, None])
+    return mixed
+
+
+def _mix_chosen(adapters: nn.ModuleList, values: Tensor, weights: Tensor) -> Tensor:
+    """Each adapter runs only on the samples that chose it."""
     mixed = torch.zeros_like(values)
     chosen = (weights > 0).cpu()
     for index in chosen.any(0).nonzero().flatten().tolist():
         rows = chosen[:, index].nonzero().flatten().to(values.device)
         part = weights[rows, index, None, None, None] * adapters[index](values.index_select(0, rows))
         mixed.index_add_(0, rows, part.to(mixed.dtype))
+    return mixed
+
+
+def mix(adapters: nn.ModuleList, features: Features, weights: Tensor, count: int) -> Features:
+    """Eq. 2, with `weights` [B, adapters], of which each sample has at most `count` above 0."""
+    members = features.members
+    values = features.values[:, None] if members is None else features.values[members]
+    if torch.compiler.is_compiling():
+        mixed = _mix_gathered(adapters[: weights.shape[1]], values, weights, count)
+    else:
+        mixed = _mix_chosen(adapters, values, weights)
     if members is not None:
         members = torch.arange(members.numel(), device=members.device).view_as(members)
     return replace(features, values=mixed.flatten(0, 1), members=members)
@@ -146,6 +176,8 @@ class RoutedAdapters(Slot):
 
     def _distances(self, vectors: Tensor) -> Tensor:
         rule, count = self.arguments["router"], len(self.signatures)
+        if rule == "random" and torch.compiler.is_compiling():
+            raise InputError("A run with the random router cannot be exported: its draw would be frozen.")
         if rule == "random":
             return torch.from_numpy(self.random.random((len(vectors), count))).to(vectors.device)
         if self.true_task in self.fitted_tasks:
@@ -164,7 +196,7 @@ class RoutedAdapters(Slot):
         sharpness = self.arguments["gamma"] if self.arguments["weighted"] else 0
         shares = torch.where(nearest.isinf(), -torch.inf, -sharpness * nearest).softmax(1)
         self.route = Route(distances, torch.zeros_like(distances).scatter(1, chosen, shares).float())
-        return mix(self.adapters, features, self.route.weights)
+        return mix(self.adapters, features, self.route.weights, chosen.shape[1])
 
 
 class AdapterPool(Slot):
@@ -196,4 +228,4 @@ class AdapterPool(Slot):
             self.recent += picked.sum(0)
             self.key_loss = distances.gather(1, chosen).mean()
         self.route = Route(distances.detach(), picked / chosen.shape[1])
-        return mix(self.adapters, features, self.route.weights)
+        return mix(self.adapters, features, self.route.weights, chosen.shape[1])

@@ -7,9 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torch.nn.utils.rnn import pad_sequence
 
-from ..base import Features, Slot, chunk_means
+from ..base import Features, Slot, chunk_means, padded
 
 STEPS_AT_ONCE = 1024
 MAX_GROWN_REACH = 2048
@@ -62,8 +61,9 @@ class Readout(Slot):
         around = self.windows
         means = {r: F.avg_pool1d(sequence.T, 2 * r + 1, 1, r, count_include_pad=False).T for _, r in around}
         last = sequence.shape[0] - 1
+        every = torch.arange(last + 1, device=sequence.device)
         pieces = []
-        for steps in torch.arange(last + 1, device=sequence.device).split(STEPS_AT_ONCE):
+        for steps in [every] if torch.compiler.is_compiling() else every.split(STEPS_AT_ONCE):
             described = torch.cat([means[reach][(steps + offset).clamp(0, last)] for offset, reach in around], 1)
             pieces.append(apply(described))
         return torch.cat(pieces)
@@ -74,7 +74,7 @@ class Readout(Slot):
             return replace(features, values=apply(chunk_means(values, self.arguments["chunks"]))[:, None])
         sequences = zip(values, features.lengths or [None] * len(values), strict=True)
         results = [self._on_steps(sequence[:length], apply) for sequence, length in sequences]
-        return replace(features, values=pad_sequence(results, batch_first=True))
+        return replace(features, values=padded(results))
 
     def describe(self, features: Features) -> Features:
         """r for each sequence [U, 1, length], or for each step [U, L, length], with zeros on padding."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 from ....errors import InputError, UnavailableError, require_choice
@@ -42,6 +43,7 @@ SKILL_ACTIONS |= dict.fromkeys(("13", "14", "15"), ("task4", "131415"))
 class EgoExoLearnBenchmarks(Layout):
     name = "EgoExoLearn"
     stride = PAPER_STRIDE
+    published_widths = MappingProxyType({I3D: 1024, CLIP: 768, SKILL_EGO.rpartition("/")[2]: 1024})
     evaluator = "egoexolearn"
     videos_have_splits = False
     associates_footage = True

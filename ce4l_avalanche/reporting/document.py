@@ -1,0 +1,79 @@
+"""What a report consists of, whatever the format that it is written in."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+@dataclass
+class Summary:
+    """The numbers behind a cell. The fields are columns of report.csv."""
+
+    mean: float
+    std: float | None
+    seeds: int
+    missing_seeds: str = ""
+    best: bool = False
+    published: float | None = None
+    protocol_mark: str = ""
+    low: float | None = None
+    high: float | None = None
+
+
+@dataclass
+class Cell:
+    text: str
+    numbers: Summary | None = None
+
+    @property
+    def bold(self) -> bool:
+        return bool(self.numbers and self.numbers.best)
+
+
+class Line(NamedTuple):
+    key: str
+    label: str
+    cells: list[Cell | None]
+    competes: bool
+
+
+@dataclass
+class Table:
+    title: str
+    """Its name in report.csv."""
+    caption: str
+    columns: list[str]
+    lines: list[Line]
+    verdict: str = ""
+    notes: list[str] = field(default_factory=list)
+    file: str = ""
+
+    def drop_empty(self) -> "Table":
+        """Take out the rows and columns that have no entry."""
+        used = [any(line.cells[column] for line in self.lines) for column in range(len(self.columns))]
+        self.columns = [title for title, is_used in zip(self.columns, used, strict=True) if is_used]
+        self.lines = [line for line in self.lines if any(line.cells)]
+        for line in self.lines:
+            line.cells[:] = [cell for cell, is_used in zip(line.cells, used, strict=True) if is_used]
+        return self
+
+
+class Picture(NamedTuple):
+    caption: str
+    svg: str
+    """In base64."""
+    file: str
+    leading: bool
+    """Whether it stands before the folded details."""
+
+
+@dataclass
+class Section:
+    """The runs of one study."""
+
+    title: str
+    headlines: list[Table]
+    notes: list[str]
+    details: list[Table]
+    silent: list[Table]
+    """Tables that say nothing. Only report.csv has them."""
+    pictures: list[Picture] = field(default_factory=list)

@@ -1,0 +1,110 @@
+import shutil
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from pytest import approx
+
+from ce4l_avalanche.cli import main
+from ce4l_avalanche.experiment import run
+from ce4l_avalanche.experiment.tuning import Tuning
+
+from helpers import SHRINK, logged, results
+
+FILES = ["gin/scenarios/recognition.gin", "gin/methods/joint.gin"]
+RATE = "--space=ContinualRecognition.lr=loguniform(1e-5, 1e-1)"
+
+
+def tune(data, out, *more, holdout=True):
+    binds = [*SHRINK["recognition"][1:2], *["Run.holdout=0.5"] * holdout]
+    options = [*(f"--gin={file}" for file in FILES), *(f"--bind={bind}" for bind in binds)]
+    return ["tune", *options, f"--data={data}", f"--out={out}", "--epochs=6", "--device=cpu", *more]
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Trials run here, which spares each test the start of a process."""
+
+    @contextmanager
+    def launching(*_):
+        def launch(arguments, log):
+            return main(arguments)
+
+        launch.jobs = 1
+        yield launch
+
+    monkeypatch.setattr("ce4l_avalanche.experiment.tuning.launching", launching)
+
+
+def test_a_search_side_by_side_and_its_best_file_in_run_and_grid(data, tmp_path, ce4l):
+    out = tmp_path / "tuned"
+    ce4l(*tune(data, out, RATE, "--space=ContinualRecognition.hidden=[8, 16]", "--trials=4", "--jobs=2"))
+    trials = [results(out / "trials" / str(number)) for number in range(4)]
+    assert all(set(trial["scores"]) == {"val_ego", "val_exo"} for trial in trials)
+    assert not [tag for tag, _ in logged(out / "trials/0") if "test" in tag]
+    scores = [np.mean([stream["top1"]["final"] for stream in trial["scores"].values()]) for trial in trials]
+    assert [trial["score"] for trial in results(out, "tune.json")["trials"]] == approx(scores) and len(set(scores)) > 1
+
+    final = run(out / "best.gin", out=tmp_path / "final")
+    assert final["scores"] == results(tmp_path / "final")["scores"] and set(final["scores"]) == {"test_ego", "test_exo"}
+    assert final["settings"] == trials[np.argmax(scores)]["settings"] | {"Run.holdout": None, "Run.val_only": False}
+    grid = ["grid", "--methods", out / "best.gin", "--seeds", 0, 1, "--out", tmp_path / "grid", "--dry-run"]
+    assert "2 runs: 2 pending" in ce4l(*grid) and "2 runs" in ce4l(*grid, "--scenarios=recognition")
+    assert "Leave out --scenarios" in ce4l(*grid, "--scenarios=planning", code=2)
+
+
+def test_test_videos_have_no_say(own, tmp_path, ce4l, in_process):
+    ce4l(*tune(own, tmp_path / "before", RATE, "--trials=2"))
+    for file in own.glob("features/*2.npy"):
+        np.save(file, -np.load(file))
+    ce4l(*tune(own, tmp_path / "after", RATE, "--trials=2"))
+    assert results(tmp_path / "before", "tune.json")["trials"] == results(tmp_path / "after", "tune.json")["trials"]
+
+
+def test_a_resumed_search_equals_an_unbroken_one(data, tmp_path, ce4l, in_process, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    ce4l(*tune(data, tmp_path / "whole", RATE, "--trials=3"))
+    ce4l(*tune(data, tmp_path / "broken", RATE, "--trials=1"))
+    with monkeypatch.context() as patch:
+        patch.setattr(Tuning, "_record", interrupt)
+        ce4l(*tune(data, tmp_path / "broken", RATE, "--trials=3"), code=130)
+    shutil.rmtree(tmp_path / "broken/trials/0")
+    printed = ce4l(*tune(data, tmp_path / "broken", RATE, "--trials=3"))
+    assert "Trial 0" not in printed and "Trial 1" in printed
+    assert results(tmp_path / "broken", "tune.json") == results(tmp_path / "whole", "tune.json")
+    assert "a different search" in ce4l(*tune(data, tmp_path / "broken", RATE, "--seed=1"), code=2)
+
+
+@pytest.mark.parametrize(("better", "sign"), [("higher", -1), ("lower", 1)])
+def test_the_search_closes_in_on_an_optimum(tmp_path, better, sign):
+    tuning = Tuning(tmp_path, [], [], [], {}, ["A.x=uniform(0, 1)"], None)
+    tuning._seed = 0
+    search = {"better": better, "trials": []}
+    for _ in range(30):
+        params = tuning._suggest(search)
+        search["trials"].append({"params": params, "state": "finished", "score": sign * abs(params["A.x"] - 0.8)})
+    assert np.median([abs(trial["score"]) for trial in search["trials"][-15:]]) < 0.15  # Random draws give 0.3.
+
+
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [
+        (["--space=ContinualRecognition.lr=loguniform(0, 1)"], "above 0"),
+        (["--space=ContinualRecognition.lr=normal(0, 1)"], "write Name.param="),
+        (["--space=ContinualRecognition.lr=uniform(-1, 1)"], "lr is -1"),
+        (["--space=ContinualRecognition.hidden=uniform(4, 8)"], "hidden"),
+        (["--space=VISTAPlugin.rank=int(1, 8)"], "VISTAPlugin"),
+        (["--space=Run.seed=int(1, 8)"], "cannot be tuned"),
+        (["--space=Run.epochs=int(1, 8)"], "no effect"),
+        ([RATE, RATE], "twice"),
+        ([RATE, "--metric=edit"], "top1"),
+    ],
+)
+def test_a_bad_search_is_refused_before_any_trial(data, tmp_path, ce4l, more, message):
+    assert message in ce4l(*tune(data, tmp_path / "out", *more), code=2) and not (tmp_path / "out").exists()
+
+
+def test_without_val_it_asks_for_a_holdout(data, tmp_path, ce4l):
+    assert "Run.holdout=0.2" in ce4l(*tune(data, tmp_path, RATE, holdout=False), code=2)
