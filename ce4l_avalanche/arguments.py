@@ -144,4 +144,9 @@ def make_parser() -> argparse.ArgumentParser:
     add("--status", action="store_true", help="print each run's state and stop")
 
     command("report", "make tables and plots of the finished runs below DIR")("folder", type=Path, metavar="DIR")
+
+    add = command("doctor", "print versions and devices, and check that a GPU computes what the CPU does")
+    add("--device", choices=["auto", "cpu", "cuda"], default="auto")
+    add("--scenarios", nargs="+", metavar="NAME", help="default: all")
+    add("--speed-ups", nargs="*", metavar="NAME", help="of resident, fused, bf16 and compile (default: all)")
     return parser

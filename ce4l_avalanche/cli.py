@@ -198,6 +198,13 @@ def _report(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _doctor(arguments: argparse.Namespace) -> int:
+    from .experiment.doctor import doctor
+    from .experiment.execution import choose_device
+
+    return 0 if doctor(choose_device(arguments.device), arguments.scenarios, arguments.speed_ups) else 1
+
+
 _COMMANDS = {
     "run": _run,
     "tune": _tune,
@@ -209,6 +216,7 @@ _COMMANDS = {
     "routers": _routers,
     "grid": _grid,
     "report": _report,
+    "doctor": _doctor,
 }
 _OUT_OF_MEMORY = (
     "out of memory. Lower Run.batch_size, Run.eval_batch_size or --jobs, or for segmentation raise "

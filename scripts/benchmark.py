@@ -1,4 +1,4 @@
-"""Times ce4l against two plain PyTorch loops at the paper's shapes, and prints medians as Markdown.
+"""Times steps against two plain PyTorch loops at the paper's shapes, and whole runs against the released version.
 
 A reads one feature file for each sample through a DataLoader. B has all the data on the device already.
 The contenders of a row take turns, so a busy machine slows them alike.
@@ -14,47 +14,23 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import torch
 from avalanche.training import Naive
-from torch.utils.flop_counter import FlopCounterMode
 
 from ce4l_avalanche.benchmarks import Acceleration, ContinualAssociation
-from ce4l_avalanche.evaluation import ce4l_evaluator
 from ce4l_avalanche.models.base import Features
 from ce4l_avalanche.models.slots.adapters import RoutedAdapters
 from ce4l_avalanche.models.slots.routers import fit_moments, fit_subspace
 from ce4l_avalanche.training import VISTA
 
+import studies
 import workloads
 from extraction import extraction
-from timing import race
+from timing import count_flops, race
+from versions import RELEASED
 
 SKILL_PAIRS = {"skill, tasks 1 and 2": 1246 + 1162, "skill, tasks 3 and 4": 2932 + 8382}
-
-
-def strategy(kind: Any, benchmark: Any, options: argparse.Namespace, epochs: int = 1) -> Any:
-    benchmark.criterion.acceleration = Acceleration(**dict.fromkeys(options.accelerate, True))
-    model = benchmark.make_model()
-    parts = {"model": model, "optimizer": benchmark.make_optimizer(model), "criterion": benchmark.criterion}
-    sizes = {"train_mb_size": benchmark.batch_size, "eval_mb_size": benchmark.eval_batch_size, "train_epochs": epochs}
-    return kind(**parts, **sizes, device=options.device, evaluator=ce4l_evaluator(benchmark))
-
-
-def second_task_epoch(kind: Any, benchmark: Any, options: argparse.Namespace) -> Callable[[], None]:
-    """One epoch of task 2 through Avalanche's own hooks, without the set-up that a task pays only once."""
-    trainer = strategy(kind, benchmark, options)
-    trainer.train(benchmark.train_stream[0])
-    trainer.experience, trainer.train_epochs = benchmark.train_stream[1], 10**6
-    trainer._before_training_exp()
-
-    def epoch() -> None:
-        trainer._before_training_epoch()
-        trainer.training_epoch()
-        trainer._after_training_epoch()
-
-    return epoch
 
 
 def training(root: Path, options: argparse.Namespace) -> None:
@@ -73,22 +49,19 @@ def training(root: Path, options: argparse.Namespace) -> None:
     rows = {}
     for name, make in makers.items():
         work = make(root / name)
-        ours, vista = (second_task_epoch(kind, work.benchmark, options) for kind in (Naive, VISTA))
+        ours, vista = (
+            workloads.second_task_epoch(kind, work.benchmark, options.device, options.accelerate)
+            for kind in (Naive, VISTA)
+        )
         times = race({"A": work.baseline_a, "B": work.baseline_b, "ce4l": ours, "VISTA": vista}, options.rounds)
         shares = []
         for contender, epoch in (("B", work.baseline_b), ("ce4l", ours)):
-            with FlopCounterMode(display=False, custom_mapping={torch.ops.aten.addmm_: _addmm_flops}) as counter:
-                epoch()
-            shares.append(f"{counter.get_total_flops() / times[contender] / rate:.0%}")
+            shares.append(f"{count_flops(epoch) / times[contender] / rate:.0%}")
         rows[name] = {contender: ms / work.steps for contender, ms in times.items()}
         _print_row(name, rows[name], ", ".join(shares))
     total = sum(SKILL_PAIRS.values())
     whole = {c: sum(rows[name][c] * pairs for name, pairs in SKILL_PAIRS.items()) / total for c in rows["planning"]}
     _print_row("skill, whole stream", whole, "")
-
-
-def _addmm_flops(_: Any, left: Any, right: Any, **kwargs: Any) -> int:
-    return 2 * left[0] * left[1] * right[1]
 
 
 def _print_row(name: str, ms: dict[str, float], shares: str) -> None:
@@ -99,7 +72,7 @@ def _print_row(name: str, ms: dict[str, float], shares: str) -> None:
 def association(root: Path, options: argparse.Namespace) -> None:
     """Evaluation before and after each of VISTA's five tasks, with the demo's videos and small encoder."""
     benchmark = ContinualAssociation()
-    trainer, stream = strategy(VISTA, benchmark, options), benchmark.val_ego_stream
+    trainer, stream = workloads.strategy(VISTA, benchmark, options.device, options.accelerate), benchmark.val_ego_stream
     ours = naive = 0.0
     for experience in [None, *benchmark.train_stream]:
         if experience is not None:
@@ -184,6 +157,7 @@ def growth(root: Path, options: argparse.Namespace) -> None:
 
 
 PARTS = {part.__name__: part for part in (training, association, routing, growth, extraction)}
+PARTS |= {part.__name__: part for part in (studies.planning, studies.tasks, studies.grid, studies.whole_runs)}
 
 
 def main() -> None:
@@ -193,6 +167,9 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--accelerate", nargs="+", choices=list(vars(Acceleration())), default=[])
     parser.add_argument("--clips", type=Path, metavar="DIR", help="a data folder of short videos, such as UCF9")
+    parser.add_argument("--small-data", type=Path, metavar="DIR", help="a data folder for the grid, such as N-UCLA")
+    parser.add_argument("--annotations", type=Path, metavar="DIR", help="EgoExoLearn's labels, for whole runs")
+    parser.add_argument("--released", default=RELEASED, metavar="COMMIT", help="to compare with (default: %(default)s)")
     options = parser.parse_args()
     machine = torch.cuda.get_device_name() if options.device == "cuda" else platform.machine()
     print(f"{machine}, {torch.get_num_threads()} threads, torch {torch.__version__}")

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 
 def race(contenders: dict[str, Callable[[], Any]], rounds: int) -> dict[str, float]:
@@ -19,3 +20,13 @@ def race(contenders: dict[str, Callable[[], Any]], rounds: int) -> dict[str, flo
                 torch.cuda.synchronize()
             times[name].append(1000 * (time.perf_counter() - start))
     return {name: statistics.median(found[1:]) for name, found in times.items()}
+
+
+def _addmm_flops(_: Any, left: Any, right: Any, **kwargs: Any) -> int:
+    return 2 * left[0] * left[1] * right[1]
+
+
+def count_flops(work: Callable[[], Any]) -> int:
+    with FlopCounterMode(display=False, custom_mapping={torch.ops.aten.addmm_: _addmm_flops}) as counter:
+        work()
+    return counter.get_total_flops()

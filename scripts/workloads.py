@@ -1,5 +1,6 @@
 """Random data at the paper's shapes, and the three ways to train on it that the benchmark compares."""
 
+import copy
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.data import DataLoader
 
-from ce4l_avalanche.benchmarks import ContinualAnticipation, ContinualPlanning, ContinualSegmentation, ContinualSkill
+from ce4l_avalanche.benchmarks import (
+    Acceleration,
+    ContinualAnticipation,
+    ContinualPlanning,
+    ContinualSegmentation,
+    ContinualSkill,
+)
+from ce4l_avalanche.evaluation import ce4l_evaluator
 
 import textbook
 
@@ -53,6 +61,31 @@ class Workload:
     def baseline_b(self) -> None:
         order = torch.randperm(len(self), device=self.device).split(self.benchmark.batch_size)
         self.train([field[rows] for field in self.in_memory] for rows in order)
+
+
+def strategy(kind: Any, benchmark: Any, device: str, speed_ups: Sequence[str] = ()) -> Any:
+    benchmark.criterion.acceleration = Acceleration(**dict.fromkeys(speed_ups, True))
+    model = benchmark.make_model()
+    parts = {"model": model, "optimizer": benchmark.make_optimizer(model), "criterion": benchmark.criterion}
+    sizes = {"train_mb_size": benchmark.batch_size, "eval_mb_size": benchmark.eval_batch_size, "train_epochs": 1}
+    return kind(**parts, **sizes, device=device, evaluator=ce4l_evaluator(benchmark))
+
+
+def second_task_epoch(kind: Any, benchmark: Any, device: str, speed_ups: Sequence[str] = ()) -> Callable[[], None]:
+    """One epoch of task 2 through Avalanche's own hooks, without the set-up that a task pays only once."""
+    benchmark = copy.copy(benchmark)  # A criterion follows one strategy's schedule, so each gets its own.
+    benchmark.criterion = copy.copy(benchmark.criterion)
+    trainer = strategy(kind, benchmark, device, speed_ups)
+    trainer.train(benchmark.train_stream[0])
+    trainer.experience, trainer.train_epochs = benchmark.train_stream[1], 10**6
+    trainer._before_training_exp()
+
+    def epoch() -> None:
+        trainer._before_training_epoch()
+        trainer.training_epoch()
+        trainer._after_training_epoch()
+
+    return epoch
 
 
 def write_videos(root: Path, videos: int, shape: tuple[int, int], fps: int) -> list[str]:

@@ -94,7 +94,7 @@ def edit(path, old, new):
     path.write_text(text.replace(old, new, 1), encoding="utf-8")
 
 
-def write_own_data(root, tasks=("a", "b", "c")):
+def write_own_data(root, tasks=("a", "b", "c"), segment_rows=(2, 4)):
     """Per task and view: two training videos and a test video, of 12 segments in the task's three classes."""
     rng = np.random.default_rng(0)
     (root / "features").mkdir(parents=True)
@@ -108,7 +108,7 @@ def write_own_data(root, tasks=("a", "b", "c")):
             videos.append([names[-1], task, view, split, 2])
             labels = []
             for step in range(12):
-                label, rows = 3 * number + (step + take) % 3, int(rng.integers(2, 5))
+                label, rows = 3 * number + (step + take) % 3, int(rng.integers(*segment_rows, endpoint=True))
                 segments.append([names[-1], len(labels) / 2, (len(labels) + rows) / 2, f"step_{label}"])
                 labels += [label] * rows
             features = looks[labels] + 0.3 * rng.normal(size=(len(labels), WIDTH))

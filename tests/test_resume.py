@@ -14,11 +14,23 @@ from ce4l_avalanche.cli import main
 from ce4l_avalanche.experiment import CheckpointPlugin, checkpoint_file, load_run
 from ce4l_avalanche.experiment.checkpoint_file import read_checkpoint
 from ce4l_avalanche.experiment.folder import RunFolder
-from ce4l_avalanche.training import VISTA
+from ce4l_avalanche.training import VISTA, Method
 
-from helpers import METHODS, ROOT, SCENARIOS, logged, make, results, run_arguments, run_until_killed, same, weights
+from helpers import (
+    METHODS,
+    ROOT,
+    SCENARIOS,
+    interrupt_at,
+    logged,
+    make,
+    results,
+    run_arguments,
+    run_until_killed,
+    same,
+    weights,
+)
 
-EVERY_EPOCH = "--bind=Run.checkpoint_minutes=0"
+EVERY_STEP = "--bind=Run.checkpoint_minutes=0"
 
 
 def kill(arguments, moment, count):
@@ -44,7 +56,7 @@ CASES += [("skill_rn", "l2p"), ("association", "lwf"), ("grounding", "afd")]
 
 @pytest.mark.parametrize(("scenario", "method"), CASES)
 def test_a_killed_run_resumes_exactly(data, tmp_path, ce4l, scenario, method):
-    more = [EVERY_EPOCH, *["--bind=AFDPlugin.growth=1000", "--bind=AFDPlugin.threshold=0"] * (method == "afd")]
+    more = [EVERY_STEP, *["--bind=AFDPlugin.growth=1000", "--bind=AFDPlugin.threshold=0"] * (method == "afd")]
     whole, broken = (
         run_arguments(scenario, method, data, tmp_path / name, *more, epochs=3) for name in ("whole", "broken")
     )
@@ -59,6 +71,59 @@ def test_a_killed_run_resumes_exactly(data, tmp_path, ce4l, scenario, method):
     assert not (tmp_path / "broken/results.json").exists()
     assert "Resuming after" in ce4l(*broken)
     assert_same_run(tmp_path / "whole", tmp_path / "broken")
+
+
+@pytest.mark.parametrize(
+    ("scenario", "method"),
+    [("planning", "derpp"), ("recognition", "l2p"), ("recognition", "er_ace"), ("skill", "joint")],
+)
+def test_a_long_epoch_is_taken_up_where_it_broke_off(data, tmp_path, ce4l, monkeypatch, scenario, method):
+    whole, broken = (
+        run_arguments(scenario, method, data, tmp_path / name, "--bind=Run.batch_size=1", epochs=1)
+        for name in ("whole", "broken")
+    )
+    ce4l(*whole)
+    clock = read_checkpoint(tmp_path / "whole/checkpoint.safetensors")["clock"]
+    last = clock["train_epoch_iterations"]
+    for step, left in ((clock["train_iterations"] - 3, 4), (3, 2)):  # Twice in the last epoch.
+        with monkeypatch.context() as patch:
+            interrupt_at(step, patch)
+            ce4l(*broken, EVERY_STEP, code=130)
+        saved = read_checkpoint(tmp_path / "broken/checkpoint.safetensors")["clock"]
+        assert saved["train_epoch_iterations"] == last - left
+    interrupt_at(3, monkeypatch)  # It never comes to that.
+    assert f"0 epochs, and {last - 2} steps of the next" in ce4l(*broken)
+    assert_same_run(tmp_path / "whole", tmp_path / "broken")
+
+
+@pytest.mark.parametrize(("declared", "steps_saved"), [(False, 3), (True, 5)])
+def test_a_users_plugin_that_watches_epochs_is_saved_between_them(data, tmp_path, monkeypatch, declared, steps_saved):
+    class Watcher(Method):
+        resumes_mid_epoch = declared
+
+        def before_training_epoch(self, strategy, **kwargs):
+            self.steps = 0
+
+    benchmark = SCENARIOS["recognition"](data)
+    strategy = make(Naive, benchmark, epochs=2, plugins=[Watcher()])
+    CheckpointPlugin(tmp_path / "saved", minutes=0).restore(strategy, benchmark.train_stream)
+    interrupt_at(6, monkeypatch)
+    with pytest.raises(KeyboardInterrupt):
+        strategy.train(benchmark.train_stream[0])
+    assert read_checkpoint(tmp_path / "saved")["clock"]["train_iterations"] == steps_saved
+
+
+def test_scoring_less_often_keeps_the_final_scores(data, tmp_path, ce4l, monkeypatch):
+    ce4l(*run_arguments("recognition", "vista", data, tmp_path / "always"))
+    arguments = run_arguments("recognition", "vista", data, tmp_path / "seldom", "--bind=Run.score_every=2")
+    interrupt_at(7, monkeypatch)  # In the second task, so that the resumed run stands where none is due.
+    ce4l(*arguments, code=130)
+    ce4l(*arguments)
+    always, seldom = (results(tmp_path / name)["scores"]["test_ego"]["top1"] for name in ("always", "seldom"))
+    assert seldom["matrix"] == [[None] * 3, *always["matrix"][1:]] and seldom["final"] == always["final"]
+    assert seldom["forgetting"] is None and seldom["average_incremental"] is None
+    ce4l("report", tmp_path)
+    assert "Remove Run.score_every" in ce4l(*arguments, "--bind=Run.online=True", code=2)
 
 
 @pytest.mark.parametrize(("error", "code"), [(KeyboardInterrupt(), 130), (OSError(errno.ENOSPC, "No space left"), 1)])
@@ -103,7 +168,7 @@ def test_the_folder_belongs_to_one_run(own, data, tmp_path, ce4l):
     [
         (lambda stored: stored[:-50], "checkpoint is damaged"),
         (lambda stored: stored[:-50] + bytes([stored[-50] ^ 1]) + stored[-49:], "checkpoint is damaged"),
-        (lambda stored: stored.replace(b'"format":"1"', b'"format":"2"'), "has format 2, and this version reads 1"),
+        (lambda stored: stored.replace(b'"format":"1"', b'"format":"3"'), "has format 3, and this version reads 2"),
     ],
 )
 def test_a_damaged_or_later_checkpoint(data, tmp_path, ce4l, spoil, message):

@@ -66,8 +66,13 @@ class PairSamples(Samples):
         return ClipPairs(clips, torch.arange(len(clips)).view(len(xs), -1)), torch.stack(list(ys))
 
     def batch(self, rows: Tensor) -> tuple[ClipPairs, Tensor]:
-        distinct, members = torch.from_numpy(self.members[rows.numpy()]).unique(return_inverse=True)
-        return ClipPairs(self.values.index_select(0, distinct.to(self.device)), members), self.better[rows]
+        members = torch.from_numpy(self.members[rows.numpy()])
+        if self.fixed_shapes:
+            clips, members = members.flatten(), torch.arange(members.numel()).view_as(members)
+        else:
+            clips, members = members.unique(return_inverse=True)
+        values = self.values.index_select(0, clips.to(self.device, non_blocking=True))
+        return ClipPairs(values, members), self.better[rows.to(self.device, non_blocking=True)]
 
 
 class ContinualSkill(Benchmark):

@@ -14,6 +14,8 @@ from torch.optim import Optimizer
 from ..models.base import AdaptedModel
 from ..models.segmenter import Segmenter
 from ..parts import chosen_arguments
+from .arithmetic import clip_gradients
+from .epoch import end_routing, prefetched, route_batches
 from .loading import Samples, drop_short_batch, load_whole_batches, use_own_collate
 from .recipe import Recipe, TaskSchedule, make_optimizer
 from .stock import Repairs, require_usable_parts, require_usable_stream, warn_of_wrong_metrics
@@ -152,6 +154,10 @@ class Criterion(SupervisedPlugin):
         if self._scheduling and any(isinstance(plugin, LRSchedulerPlugin) for plugin in strategy.plugins):
             self._give_way("Your LRSchedulerPlugin")
 
+    def before_training_epoch(self, strategy: Strategy, **kwargs: Any) -> None:
+        if strategy.device.type == "cuda":
+            route_batches(strategy, lambda loader: prefetched(loader, strategy.device))
+
     def before_eval_exp(self, strategy: Strategy, **kwargs: Any) -> None:
         load_whole_batches(strategy.dataloader, self.samples)
 
@@ -159,12 +165,13 @@ class Criterion(SupervisedPlugin):
         self._repairs.before_update()
         if self._ours and self.recipe.clip is not None:
             parameters = [parameter for group in strategy.optimizer.param_groups for parameter in group["params"]]
-            torch.nn.utils.clip_grad_norm_(parameters, float(self.recipe.clip), foreach=True)
+            clip_gradients(parameters, float(self.recipe.clip))
         if self._scheduling:
             self._follow_schedule(strategy)
 
     def after_training_epoch(self, strategy: Strategy, **kwargs: Any) -> None:
         """The next epoch's rate is set now, so that the plugins see it as that epoch begins."""
+        end_routing(strategy)
         done = strategy.clock.train_exp_epochs + 1  # The clock's own hook comes last.
         schedule = None if trains_on_a_piece(strategy) else self._schedule
         if self._scheduling and schedule and done < strategy.train_epochs and schedule.rates() == schedule.rates_set:
@@ -177,6 +184,7 @@ class Criterion(SupervisedPlugin):
 
     def _accelerate(self, strategy: Strategy) -> None:
         model = strategy.model
+        self.samples.fixed_shapes = strategy.device.type != "cpu"
         if isinstance(model, AdaptedModel):
             model.bf16 = self.acceleration.bf16
             if self.acceleration.compile and model.head._compiled_call_impl is None:

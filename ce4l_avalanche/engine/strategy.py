@@ -10,6 +10,7 @@ from avalanche.training.templates import SupervisedTemplate
 from avalanche.training.templates.base_sgd import PeriodicEval
 from torch import Tensor
 
+from .epoch import BetweenSteps
 from .loading import read_in_order
 
 Strategy: TypeAlias = SupervisedTemplate
@@ -38,9 +39,10 @@ def loss_of(strategy: Strategy, output: Any, y: Any) -> Tensor:
 
 
 def added_plugins(strategy: Strategy) -> list[Any]:
-    """Its plugins, without the three that Avalanche gives every strategy."""
+    """Its plugins, without the three that Avalanche gives every strategy, and a checkpoint's helper."""
     stock = (strategy.evaluator, strategy.clock)
-    return [plugin for plugin in strategy.plugins if plugin not in stock and not isinstance(plugin, PeriodicEval)]
+    helpers = (PeriodicEval, BetweenSteps)
+    return [plugin for plugin in strategy.plugins if plugin not in stock and not isinstance(plugin, helpers)]
 
 
 def caveats_of(strategy: Strategy, benchmark: Any) -> list[str]:

@@ -10,7 +10,14 @@ from matplotlib.patches import Patch
 from .segmentation import runs
 
 MAX_ANNOTATED = 12
+MAX_BOXED = 8
+MAX_TICKS = 20
 _plain_text = matplotlib.rc_context({"text.parse_math": False, "font.size": 9})
+
+
+def _ticks(names: Sequence[str]) -> tuple[range, Sequence[str]]:
+    step = max(1, -(-len(names) // MAX_TICKS))
+    return range(0, len(names), step), names[::step]
 
 
 @_plain_text
@@ -26,8 +33,8 @@ def heat_map(
     figure = Figure((size[0], size[1]), layout="constrained")
     plot = figure.subplots()
     image = plot.imshow(grid, cmap="viridis", aspect="auto")
-    plot.set_xticks(range(len(columns)), columns, rotation=40, ha="right")
-    plot.set_yticks(range(len(rows)), rows)
+    plot.set_xticks(*_ticks(columns), rotation=40, ha="right")
+    plot.set_yticks(*_ticks(rows))
     plot.set(xlabel=axes[0], ylabel=axes[1])
     figure.suptitle(title)
     figure.colorbar(image)
@@ -62,7 +69,13 @@ def timelines(strips: Mapping[str, np.ndarray], classes: Sequence[str], rate: fl
 
 @_plain_text
 def residual_plot(distances: Mapping[str, np.ndarray], adapters: Sequence[str], title: str) -> Figure:
-    """For each true task, how far its samples [N, adapters] lie from each task's statistics (the paper's Fig. 5)."""
+    """For each true task, how far its samples [N, adapters] lie from each task's statistics (the paper's Fig. 5).
+
+    With many tasks the boxes could not be read, and their medians are drawn as one map.
+    """
+    if len(adapters) > MAX_BOXED:
+        medians = [np.median(values, axis=0).tolist() for values in distances.values()]
+        return heat_map(medians, list(distances), adapters, f"{title}: medians", ("adapter", "samples of"))
     columns = min(4, len(distances))
     rows = -(-len(distances) // columns)
     figure = Figure((max(4.5, 2.8 * columns), 2.4 * rows + 0.4), layout="constrained")

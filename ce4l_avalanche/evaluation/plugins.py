@@ -56,8 +56,18 @@ class BenchmarkMetric(PluginMetric):
 class LossMetric(BenchmarkMetric):
     """The mean training loss of each epoch, summed on the device so that no step waits for it."""
 
+    _total: Any = 0
+    _steps = 0
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"total": float(self._total), "steps": self._steps}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._total = state.get("total", 0)
+        self._steps = state.get("steps", 0)
+
     def before_training_epoch(self, strategy: Strategy) -> None:
-        self._total: Any = 0
+        self._total = 0
         self._steps = 0
         self._wants_score = self.benchmark.scores_training_samples and logs_csv(strategy)
         self._outcomes: list[Outcome] = []

@@ -2,21 +2,20 @@
 
 import copy
 import json
-import random
 import time
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
 from avalanche.core import SupervisedPlugin
 from avalanche.training import JointTraining, Naive
 from torch import Tensor, nn
 
 from .. import training
 from ..engine.criterion import Criterion
+from ..engine.epoch import BetweenSteps
 from ..engine.strategy import Strategy, added_plugins, keep_optimizer_state
 from ..engine.tasks import ends_task, trains_on_a_piece
 from ..errors import InputError
@@ -31,7 +30,9 @@ from .folder import differing
 from .gin_names import StoredNames
 from .gin_text import is_literal
 from .monitor import Monitor
+from .randomness import random_state, set_random_state
 
+_OURS_AND_AVALANCHE = ("ce4l_avalanche", "avalanche")
 _PLUGIN_NAMES = {Monitor: "Monitor"} | {plugin: name for name, plugin in training.BUILT_IN.items()}
 _SLOT_NAMES = {slot: name for name, slot in slots.BUILT_IN.items()}
 
@@ -110,27 +111,16 @@ def _optimisation(strategy: Strategy) -> dict[str, Any]:
     return found
 
 
-def _random_state(device: torch.device) -> dict[str, Any]:
-    name, keys, *rest = np.random.get_state()
-    return {
-        "python": random.getstate(),
-        "numpy": [name, np.asarray(keys).tolist(), *rest],
-        "torch": torch.get_rng_state(),
-        "cuda": torch.cuda.get_rng_state(device) if device.type == "cuda" else None,
-    }
-
-
-def _set_random_state(state: dict[str, Any], device: torch.device) -> None:
-    version, keys, gauss = state["python"]
-    random.setstate((version, tuple(keys), gauss))
-    np.random.set_state(tuple(state["numpy"]))
-    torch.set_rng_state(state["torch"])
-    if device.type == "cuda" and state["cuda"] is not None:
-        torch.cuda.set_rng_state(state["cuda"], device)
+def _survives_a_split_epoch(part: Any) -> bool:
+    """A user's hook on an epoch's start or end may keep sums that its `state_dict` leaves out."""
+    theirs = [kind for kind in type(part).__mro__ if kind.__module__.partition(".")[0] not in _OURS_AND_AVALANCHE]
+    hooks = ("before_training_epoch", "after_training_epoch", "training_epoch")
+    watches_epochs = any(hook in vars(kind) for kind in theirs for hook in hooks)
+    return getattr(part, "resumes_mid_epoch", False) or not watches_epochs
 
 
 class CheckpointPlugin(SupervisedPlugin):
-    """Saves after each call to `train`, and between epochs once `minutes` have passed. Nothing is pickled.
+    """Saves after each call to `train`, and between two steps once `minutes` have passed. Nothing is pickled.
 
     Call `restore` before training, and go on from the task that it returns::
 
@@ -141,7 +131,8 @@ class CheckpointPlugin(SupervisedPlugin):
             strategy.train(experience)
             strategy.eval(benchmark.test_ego_stream)
 
-    An online stream is saved only where a task ends.
+    An online stream is saved only where a task ends. With a plugin of your own that has `before_training_epoch` or
+    `after_training_epoch`, saves wait for an epoch's end, unless the plugin sets `resumes_mid_epoch = True`.
 
     The strategy must be `Naive`, `JointTraining` or a subclass, or else have `state_dict()` and
     `load_state_dict(state)`. Its other plugins need `state_dict()` and `load_state_dict(state, strategy, stream)`.
@@ -156,9 +147,14 @@ class CheckpointPlugin(SupervisedPlugin):
         self.minutes = minutes
         self.mid_task = False
         """Whether `restore` found a task half done. If not, evaluations since the last task ended are not in it."""
+        self.mid_epoch = False
+        """Whether it found an epoch half done."""
         self._saved_at = time.monotonic()
         self._pending: dict[str, Any] | None = None
         self._stream: Sequence[Any] | None = None
+        self._between_steps = BetweenSteps(self._save_within_epoch)
+        self._splits_epochs = False
+        self._random_at_epoch: dict[str, Any] = {}
 
     def _plugins(self, strategy: Strategy) -> list[Any]:
         return [
@@ -191,7 +187,7 @@ class CheckpointPlugin(SupervisedPlugin):
                     stacklevel=3,
                 )
 
-    def _save(self, strategy: Strategy, mid_task: bool) -> None:
+    def _save(self, strategy: Strategy, mid_task: bool, mid_epoch: bool = False) -> None:
         _require_numbers(strategy.model)
         state = {
             "identity": self._identity,
@@ -203,8 +199,10 @@ class CheckpointPlugin(SupervisedPlugin):
             "optimizer": optimizer_state(strategy.optimizer, strategy.model),
             "plugins": [[_plugin_name(plugin), plugin.state_dict()] for plugin in self._plugins(strategy)],
             "metrics": [metric.state_dict() for metric in self._metrics(strategy)],
-            "random": _random_state(strategy.device),
+            "random": random_state(strategy.device),
         }
+        if mid_epoch:
+            state["random_at_epoch"] = self._random_at_epoch
         write_checkpoint(self.path, state)
         self._saved_at = time.monotonic()
 
@@ -224,7 +222,7 @@ class CheckpointPlugin(SupervisedPlugin):
             metric.load_state_dict(copy.deepcopy(metric_state))
         load_optimizer_state(strategy.optimizer, strategy.model, state["optimizer"])
         vars(strategy.clock).update(state["clock"])
-        _set_random_state(state["random"], strategy.device)
+        set_random_state(state["random"], strategy.device)
 
     def restore(self, strategy: Strategy, stream: Sequence[Any]) -> int:
         """Attach to the strategy and load the checkpoint, if there is one. Returns how many experiences are done.
@@ -243,6 +241,9 @@ class CheckpointPlugin(SupervisedPlugin):
         self._identity = self._identify(strategy, stream)
         # First in line: it must save and load before any other plugin starts an epoch.
         strategy.plugins[:] = [self, *(plugin for plugin in strategy.plugins if plugin is not self)]
+        if self._between_steps not in strategy.plugins:
+            strategy.plugins.insert(strategy.plugins.index(strategy.clock), self._between_steps)
+        self._splits_epochs = all(map(_survives_a_split_epoch, [strategy, *self._plugins(strategy)]))
         self._stream = stream
         if not self.path.exists():
             return 0
@@ -257,6 +258,7 @@ class CheckpointPlugin(SupervisedPlugin):
         self._load(strategy, state)
         keep_optimizer_state(strategy)
         self.mid_task = state["mid_task"]
+        self.mid_epoch = "random_at_epoch" in state
         self._pending = state if self.mid_task else None
         return strategy.clock.train_exp_counter
 
@@ -273,13 +275,26 @@ class CheckpointPlugin(SupervisedPlugin):
         if self._pending:
             # The plugins have just set the task up afresh, so everything is loaded once more.
             strategy.train_epochs += self._pending["clock"]["train_exp_epochs"]
-            self._load(strategy, self._pending)
+            self._take_up_epoch(strategy, self._pending)
             self._pending = None
-        elif strategy.clock.train_exp_epochs and self._is_due() and not trains_on_a_piece(strategy):
+        elif strategy.clock.train_exp_epochs and self._is_due(strategy):
             self._save(strategy, mid_task=True)
+        if not trains_on_a_piece(strategy):
+            self._random_at_epoch = random_state(strategy.device)
 
-    def _is_due(self) -> bool:
-        return time.monotonic() - self._saved_at >= 60 * self.minutes
+    def _take_up_epoch(self, strategy: Strategy, state: dict[str, Any]) -> None:
+        """An epoch that broke off draws the same batches again, and passes over those that are done."""
+        self._load(strategy, state)
+        if self.mid_epoch:
+            set_random_state(state["random_at_epoch"], strategy.device)
+            self._between_steps.skip(state["clock"]["train_epoch_iterations"], partial(self._load, state=state))
+
+    def _save_within_epoch(self, strategy: Strategy) -> None:
+        if self._splits_epochs and self._is_due(strategy):
+            self._save(strategy, mid_task=True, mid_epoch=True)
+
+    def _is_due(self, strategy: Strategy) -> bool:
+        return time.monotonic() - self._saved_at >= 60 * self.minutes and not trains_on_a_piece(strategy)
 
     def after_training(self, strategy: Strategy, **kwargs: Any) -> None:
         if ends_task(strategy):

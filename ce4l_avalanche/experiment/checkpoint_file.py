@@ -16,7 +16,8 @@ from ..data.files import atomic, require_format
 from ..errors import InputError
 from .migrations import upgrade_checkpoint
 
-FORMAT = 1
+FORMAT = 2
+"""Format 2 is a save within an epoch. Any other save is written as format 1, which it still is."""
 
 
 def _checksum(text: str, tensors: dict[str, Tensor]) -> int:
@@ -37,7 +38,8 @@ def write_checkpoint(path: Path, state: dict[str, Any]) -> None:
         return {"__tensor__": key}
 
     text = json.dumps(state, default=set_aside)
-    header = {"format": str(FORMAT), "state": text, "crc32": str(_checksum(text, tensors))}
+    version = FORMAT if "random_at_epoch" in state else 1
+    header = {"format": str(version), "state": text, "crc32": str(_checksum(text, tensors))}
     # safetensors writes a private file under a random name. In a folder of our own, a kill's leftovers can be found.
     workshop = path.with_name(f"{path.name}.saving")
     try:

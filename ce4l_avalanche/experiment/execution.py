@@ -1,16 +1,14 @@
 """One run, from settings to results.json."""
 
 import json
-import random
 import sys
 import textwrap
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 from avalanche.training import JointTraining
@@ -34,9 +32,10 @@ from .continuing import Origin, task_record, training_record
 from .description import describe
 from .events import RunLogger
 from .folder import RunFolder
-from .loop import evaluate, new_experiences, stages, train_and_score, watch_validation
+from .loop import evaluate, new_experiences, scoring_is_due, stages, train_and_score, watch_validation
 from .monitor import Monitor
 from .outcomes import kept_predictions
+from .randomness import repeatable, seed_everything
 from .settings import Settings, made, with_model
 from .stored_parts import store_model
 
@@ -90,10 +89,11 @@ def _require_usable_methods(strategy: Strategy, benchmark: Benchmark) -> None:
             plugin.require_model(strategy.model)
 
 
-def _announce_resume(strategy: Strategy, mid_task: bool) -> None:
+def _announce_resume(strategy: Strategy, checkpoint: RunCheckpointPlugin) -> None:
     tasks = len(strategy.evaluator.scores.record.stages)
-    epochs = strategy.clock.train_exp_epochs if mid_task else 0
-    print(f"Resuming after {tasks} tasks and {epochs} epochs.", file=sys.stderr)
+    epochs = strategy.clock.train_exp_epochs if checkpoint.mid_task else 0
+    steps = f", and {strategy.clock.train_epoch_iterations} steps of the next" if checkpoint.mid_epoch else ""
+    print(f"Resuming after {tasks} tasks and {epochs} epochs{steps}.", file=sys.stderr)
     for kind in map(type, methods_of(strategy)):
         if not in_catalogue(kind) and "state_dict" not in vars(kind):
             print(
@@ -171,7 +171,7 @@ def _restore(
     checkpoint = RunCheckpointPlugin(folder.checkpoint, settings.run.checkpoint_minutes)
     checkpoint.restore(strategy, benchmark.train_stream)
     if folder.checkpoint.exists():
-        _announce_resume(strategy, checkpoint.mid_task)
+        _announce_resume(strategy, checkpoint)
     elif origin:
         origin.hand_over(checkpoint, strategy, benchmark)
     return checkpoint.mid_task
@@ -200,9 +200,9 @@ def _train(
         mid_task = _restore(settings, benchmark, folder, strategy, origin)
         folder.rewind_events(earlier_events, monitor.events)
         todo = stages(strategy, experiences, strategy.clock.train_exp_counter - done_before)
-        if not mid_task:
+        if not mid_task and (not todo or scoring_is_due(strategy, run.score_every)):
             evaluate(strategy, benchmark, excluded=not todo)
-        train_and_score(strategy, benchmark, todo, watched, run.workers)
+        train_and_score(strategy, benchmark, todo, watched, run.workers, run.score_every)
         if unsaved_parts(strategy):
             save_model_alone(strategy.model, folder.checkpoint)
 
@@ -215,12 +215,6 @@ def _train(
     write_json(folder.results, results)
 
 
-def seed_everything(seed: int) -> None:
-    random.seed(seed)
-    np.random.seed(seed)
-    torch.manual_seed(seed)
-
-
 def prepare(
     settings: Settings, origin: Origin | None = None, benchmark: Benchmark | None = None
 ) -> tuple[Benchmark, Strategy, str | None]:
@@ -229,6 +223,9 @@ def prepare(
     The bindings must be active. Nothing is written but the feature cache.
     """
     require_range(0, 2**32 - 1, seed=settings.run.seed, order_seed=settings.run.order_seed)
+    require_range(1, score_every=settings.run.score_every)
+    if settings.run.online and settings.run.score_every > 1:
+        raise InputError("An online stream is scored as it goes. Remove Run.score_every, or Run.online.")
     seed_everything(settings.run.seed)  # The user's parts may draw random numbers as they are made.
     plugins = settings.make_plugins()
     benchmark = benchmark or settings.make_benchmark(origin.earlier if origin else None)
@@ -240,7 +237,7 @@ def prepare(
 
 def execute(settings: Settings, out: str | Path | None = None) -> dict[str, Any]:
     """Train, resume, or find the run finished. Bad input is refused before anything is written."""
-    with settings.bindings.active():
+    with settings.bindings.active(), repeatable() if settings.run.deterministic else nullcontext():
         choose_device(settings.run.device)
         origin = Origin(settings) if settings.run.continues else None
         benchmark, strategy, watched = prepare(settings, origin)

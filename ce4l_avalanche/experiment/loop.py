@@ -67,12 +67,20 @@ def watch_validation(strategy: Strategy, benchmark: Benchmark) -> str | None:
     return stream
 
 
+def scoring_is_due(strategy: Strategy, every: int) -> bool:
+    return len(strategy.evaluator.scores.record.stages) % every == 0
+
+
 def train_and_score(
-    strategy: Strategy, benchmark: Benchmark, todo: list[list[Any]], watched: str | None, workers: int
+    strategy: Strategy, benchmark: Benchmark, todo: list[list[Any]], watched: str | None, workers: int, every: int = 1
 ) -> None:
-    """The `watched` stream is scored within each stage, on the tasks of that stage."""
+    """All tasks are scored after `every` so many, and at the end.
+
+    The `watched` stream is scored within each stage too, on the tasks of that stage.
+    """
     for stage in todo:
         tasks = {experience.task_name for experience in stage} | {SHARED}
         validation = [[task for task in benchmark.streams[watched] if task.task_name in tasks]] if watched else None
         strategy.train(stage, validation, num_workers=workers)
-        evaluate(strategy, benchmark, excluded=stage is todo[-1])
+        if stage is todo[-1] or scoring_is_due(strategy, every):
+            evaluate(strategy, benchmark, excluded=stage is todo[-1])

@@ -9,7 +9,7 @@ Stored = dict[str, Any]
 
 _ADDED_SETTINGS: dict[str, dict[str, Any]] = {
     "Run": dict.fromkeys(["stream", "later_views", "shots", "blur", "online", "holdout", "order_seed"])
-    | {"val_only": False},
+    | {"val_only": False, "score_every": 1},
     "Recipe": {"optimizer": "auto", "schedule": "auto", "clip": "auto", "restart": "auto", "every": "auto"},
     "ContinualSegmentation": {"head": None, "evaluator": "egoexolearn", "centre": False, "viterbi": False},
     "ContinualAssociation": {"centre": False},

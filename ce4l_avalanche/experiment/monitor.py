@@ -26,6 +26,8 @@ class Monitor(Method):
         self.seconds = {"train": 0.0, "steps": 0.0, "eval": 0.0}
         self.bar: tqdm | None = None
         self._since = time.perf_counter()
+        self._steps = 0
+        """Those that this process has taken in the epoch under way."""
 
     def _lap(self, *accounts: str) -> None:
         now = time.perf_counter()
@@ -35,6 +37,8 @@ class Monitor(Method):
 
     def state_dict(self) -> dict[str, Any]:
         self._writer.flush()
+        if self._steps:
+            self._lap("train", "steps")
         return {"events": self._folder.events(), "seconds": self.seconds}
 
     def load_state_dict(self, state: dict[str, Any], strategy: Strategy, stream: Any) -> None:
@@ -62,12 +66,15 @@ class Monitor(Method):
 
     def after_training_iteration(self, strategy: Strategy, **kwargs: Any) -> None:
         self._total = self._total + strategy.loss.detach()
+        self._steps += 1
         if self.bar is not None:
-            self.bar.update(min(self._share, self.bar.total - self.bar.n))
+            passed_over = strategy.clock.train_epoch_iterations if self._steps == 1 else 0
+            self.bar.update(min(self._share * (1 + passed_over), self.bar.total - self.bar.n))
 
     def after_training_epoch(self, strategy: Strategy, **kwargs: Any) -> None:
         clock = strategy.clock
-        loss = float(self._total) / max(clock.train_epoch_iterations, 1)
+        loss = float(self._total) / max(self._steps, 1)
+        self._steps = 0
         if not math.isfinite(loss):
             raise FloatingPointError(
                 f"The loss turned NaN or infinite in epoch {clock.train_exp_epochs + 1} of task "

@@ -36,7 +36,9 @@ class Run:
     epochs: int | None = None
     batch_size: int | None = None
     eval_batch_size: int | None = None
+    score_every: int = 1
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    deterministic: bool = False
     workers: int = 0
     checkpoint_minutes: float = 5.0
     import_paths: Sequence[str] = ()
@@ -55,6 +57,7 @@ INCIDENTAL = {
     "Run.layout",
     "Run.eval_batch_size",
     "Run.device",
+    "Run.deterministic",
     "Run.workers",
     "Run.checkpoint_minutes",
     "Run.import_paths",

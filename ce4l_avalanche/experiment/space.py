@@ -11,6 +11,7 @@ from .grid_plan import swept_bindings
 
 _RANGES = ("uniform", "loguniform", "int", "logint")
 _FIXED = "data features split layout views tasks stream holdout val_only seed order_seed scenario continues device"
+_FIXED += " score_every deterministic"
 _FORMS = "uniform(0, 1), loguniform(1e-4, 1e-2), int(1, 8), logint(8, 512) or a list such as [8, 16]"
 
 

@@ -58,7 +58,9 @@ class SkillRanker(AdaptedModel):
         clip_logits, clip_scores = self.head(features.values)
         steps = F.embedding(members, torch.cat([clip_logits, clip_scores], -1).flatten(1))
         steps = steps.unflatten(-1, (features.values.shape[1], -1))
-        steps = torch.cat([steps[:, :2], steps[:, [2, 2]]], 2) if self.variant == "rn" else steps[:, :2]
+        steps = (
+            torch.cat([steps[:, :2], steps[:, 2:].expand(-1, 2, -1, -1)], 2) if self.variant == "rn" else steps[:, :2]
+        )
         logits, scores = steps.mT.split([BRANCHES * FILTERS, BRANCHES + 1], 2)
         attention = logits.softmax(-1).unflatten(2, (BRANCHES, FILTERS))
         filters = 2 * torch.tanh((attention * scores[:, :, :BRANCHES, None]).sum(-1))

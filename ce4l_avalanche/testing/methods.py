@@ -13,7 +13,8 @@ from avalanche.training.templates import BaseTemplate
 from ..benchmarks import Benchmark, ContinualRecognition, ContinualSegmentation
 from ..engine.strategy import Strategy
 from ..experiment.checkpoint import RunCheckpointPlugin
-from ..experiment.execution import methods_of, seed_everything
+from ..experiment.execution import methods_of
+from ..experiment.randomness import seed_everything
 from ..parts import class_of, name_of
 from ..training.state import storage_of, unrecorded_settings
 from .common import checking, require, same_weights, short_strategy

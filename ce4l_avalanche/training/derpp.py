@@ -48,8 +48,8 @@ class DERppPlugin(ERPlugin):
         outputs = [output[-len(self.replayed) :] for output in distilled(strategy.model, strategy.mb_output)]
         targets = []
         for part, output in enumerate(outputs):
-            stored = [_fitted(entry.outputs[part], output[0]) for entry in self.replayed]
-            targets.append(torch.stack(stored).to(output.device))
+            stored = torch.stack([_fitted(entry.outputs[part], output[0]) for entry in self.replayed])
+            targets.append(stored if output.is_cpu else stored.pin_memory().to(output.device, non_blocking=True))
         strategy.loss += self.weight * squared_error(outputs, targets)
 
     def add_classes(self, model: nn.Module, widen: Callable[[Tensor, Tensor | float], Tensor]) -> None:

@@ -9,6 +9,7 @@ import torch
 from avalanche.training import plugins
 from avalanche.training.utils import ParamData, copy_params_dict
 
+from ..engine.arithmetic import weighted_distance
 from ..engine.strategy import Strategy, loss_of
 from ..engine.tasks import current_task, ends_task
 from ..errors import require_range
@@ -44,12 +45,9 @@ class EWCPlugin(plugins.EWCPlugin, Method):
             return
         last = self._tasks_done() - 1
         anchors, importances = self.saved_params[last], self.importances[last]
-        penalty = torch.zeros((), device=strategy.device)
-        for name, parameter in strategy.model.named_parameters():
-            if name in anchors:
-                moved = parameter - anchors[name].expand(parameter.shape)
-                penalty += (importances[name].expand(parameter.shape) * moved.pow(2)).sum()
-        strategy.loss += self.ewc_lambda * penalty
+        held = {name: parameter for name, parameter in strategy.model.named_parameters() if name in anchors}
+        tables = ([table[name].expand(held[name].shape) for name in held] for table in (anchors, importances))
+        strategy.loss += self.ewc_lambda * weighted_distance(list(held.values()), *tables)
 
     def after_training_exp(self, strategy: Strategy, num_workers: int = 0, **kwargs: Any) -> None:
         dataset = current_task(strategy, self).dataset

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ..engine.arithmetic import adam_step_unless
 from ..engine.strategy import Strategy
 from ..engine.tasks import all_tasks, current_task
 from ..errors import require_range
@@ -47,6 +48,16 @@ class L2PPlugin(SlotMethod):
     def before_backward(self, strategy: Strategy, **kwargs: Any) -> None:
         strategy.loss += self.key_weight * strategy.model.slot.key_loss
         strategy.model.slot.key_loss = None
+
+    def before_update(self, strategy: Strategy, **kwargs: Any) -> None:
+        """An adapter that no sample chose must rest. On a GPU it has a gradient of 0, on which Adam would move it."""
+        slot = strategy.model.slot
+        if not slot.keys.is_cpu:
+            assert self.optimizer is not None
+            idle = (slot.route.weights.sum(0) == 0).float()
+            for adapter, skip in zip(slot.adapters, idle, strict=True):
+                adam_step_unless(skip, self.optimizer, list(adapter.parameters()))
+        super().before_update(strategy, **kwargs)
 
     def after_training_epoch(self, strategy: Strategy, **kwargs: Any) -> None:
         strategy.model.slot.end_epoch()

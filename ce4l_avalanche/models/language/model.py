@@ -160,7 +160,8 @@ def span_loss(output: Reply, y: Answers, overlap_weight: float = 1.0) -> Tensor:
     first, last = (output.logits.softmax(-1) @ torch.arange(frames).to(output.logits)).unbind(1)
     shared = (torch.minimum(last + 1, end) - torch.maximum(first, start)).clamp(min=0)
     overlap = shared / ((last + 1 - first).clamp(min=0) + end - start - shared)
-    return 2 * F.cross_entropy(output.logits.mT, bounds) + overlap_weight * (1 - overlap).mean()
+    entropy = F.cross_entropy(output.logits.flatten(0, 1), bounds.flatten())  # A GPU repeats only the flat form.
+    return 2 * entropy + overlap_weight * (1 - overlap).mean()
 
 
 def best_spans(logits: Tensor) -> Tensor:

@@ -67,10 +67,13 @@ def _mix_chosen(adapters: nn.ModuleList, values: Tensor, weights: Tensor) -> Ten
 
 
 def mix(adapters: nn.ModuleList, features: Features, weights: Tensor, count: int) -> Features:
-    """Eq. 2, with `weights` [B, adapters], of which each sample has at most `count` above 0."""
+    """Eq. 2, with `weights` [B, adapters], of which each sample has at most `count` above 0.
+
+    Either way, a sample passes through its own adapters only.
+    """
     members = features.members
     values = features.values[:, None] if members is None else features.values[members]
-    if torch.compiler.is_compiling():
+    if torch.compiler.is_compiling() or (adapters.training and not values.is_cpu):
         mixed = _mix_gathered(adapters[: weights.shape[1]], values, weights, count)
     else:
         mixed = _mix_chosen(adapters, values, weights)
