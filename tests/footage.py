@@ -57,7 +57,11 @@ class BarReader(Encoder):
     preprocessing = Preprocessing(size=(64, 96), mean=0, std=1)
 
     def forward(self, pixels):
-        return ((pixels[..., 0, 32, 4::8] > 0.5) * 2.0 ** torch.arange(12)).sum(-1).reshape(len(pixels), -1)
+        return (
+            ((pixels[..., 0, 32, 4::8] > 0.5) * 2.0 ** torch.arange(12, device=pixels.device))
+            .sum(-1)
+            .reshape(len(pixels), -1)
+        )
 
 
 class WindowReader(BarReader):

@@ -19,7 +19,7 @@ from ce4l_avalanche.experiment import load_run
 from ce4l_avalanche.experiment.checkpoint_file import read_checkpoint
 from ce4l_avalanche.experiment.randomness import repeatable
 from ce4l_avalanche.models import heads
-from ce4l_avalanche.models.slots import adapters
+from ce4l_avalanche.models.slots import mixing
 
 from footage import data_folder
 from helpers import METHODS, SCENARIOS, interrupt_at, make, results, run_arguments, run_stream, same, write_own_data
@@ -154,7 +154,7 @@ def test_the_device_counts_a_planted_wait(gpu, even_data, fault):
 
 
 def test_the_cpu_keeps_its_savings(even_data, monkeypatch):
-    monkeypatch.setattr(adapters, "_mix_gathered", None)
+    monkeypatch.setattr(mixing, "_mix_gathered", None)
     benchmark = SCENARIOS["skill"](even_data)
     strategy = make(training.L2P, benchmark)
     strategy.train(benchmark.train_stream[0])

@@ -16,7 +16,7 @@ from ce4l_avalanche.models.heads import mstcn
 from ce4l_avalanche.models.heads.mstcn import ResidualLayer
 from ce4l_avalanche.models.ranker import ClipPairs, Ranking, SkillRanker, skill_loss
 from ce4l_avalanche.models.segmenter import Padded, Segmenter, segmentation_loss
-from ce4l_avalanche.models.slots.adapters import Adapter, mix
+from ce4l_avalanche.models.slots.mixing import Adapter, mix
 
 import textbook
 from helpers import SCENARIOS
@@ -157,10 +157,13 @@ def test_adapter_equals_equation_1():
     assert torch.equal(Adapter(6, 3).double()(x), x)
 
 
-def test_mixture_equals_equation_2():
+@pytest.mark.parametrize("way", ["sorted", "gathered"])
+def test_mixture_equals_equation_2(way, monkeypatch):
+    if way == "gathered":
+        monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
     adapters, clips = torch.nn.ModuleList(random_adapter() for _ in range(3)), torch.randn(3, 4, 6, dtype=torch.double)
     members, weights = torch.tensor([[0, 1], [1, 2]]), torch.tensor([[0.25, 0.75, 0], [0, 0.5, 0.5]])
-    mixed = mix(adapters, Features(clips, members), weights)
+    mixed = mix(lambda number: adapters[number].folded(), Features(clips, members), weights, 2, training=False)
     plain = sum(weights[:, t, None, None, None] * adapter(clips[members]) for t, adapter in enumerate(adapters))
     losses = [mixed.values[mixed.members].square().sum(), plain.square().sum()]
     assert_same_gradients(losses, [adapters.parameters(), adapters.parameters()])

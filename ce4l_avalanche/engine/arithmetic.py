@@ -18,21 +18,41 @@ def clip_gradients(parameters: Sequence[Tensor], limit: float) -> None:
     torch.nn.utils.clip_grad_norm_(parameters, limit, foreach=True)
 
 
-class _WeightedDistance(torch.autograd.Function):
+def _pulls(values: Sequence[Tensor], anchors: Sequence[Tensor], stiffness: Sequence[Tensor]) -> tuple[Any, Tensor]:
+    """Each stiffness x (value - anchor), and the energy. The CPU ends each tensor's work while it is in the cache."""
+    if not values[0].is_cpu:
+        moved = torch._foreach_sub(list(values), list(anchors))
+        pulls = torch._foreach_mul(moved, list(stiffness))
+        return pulls, torch.stack([a.flatten() @ b.flatten() for a, b in zip(moved, pulls, strict=True)]).sum() / 2
+    found, energies = [], []
+    room = values[0].new_empty(max(value.numel() for value in values))
+    for value, anchor, factor in zip(values, anchors, stiffness, strict=True):
+        shift = torch.sub(value, anchor, out=room[: value.numel()].view(value.shape))
+        found.append(shift * factor)
+        energies.append(shift.flatten() @ found[-1].flatten())
+    return found, torch.stack(energies).sum() / 2
+
+
+class _Springs(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, anchors: list[Tensor], weights: list[Tensor], *values: Tensor) -> Tensor:
-        moved = torch._foreach_sub(values, anchors)
-        ctx.pulls = torch._foreach_mul(moved, weights)
-        return torch.stack([a.flatten() @ b.flatten() for a, b in zip(moved, ctx.pulls, strict=True)]).sum()
+    def forward(ctx: Any, anchors: list[Tensor], stiffness: list[Tensor], *values: Tensor) -> Tensor:
+        ctx.inputs = values, anchors, stiffness
+        ctx.pulls, energy = _pulls(*ctx.inputs)
+        return energy
 
     @staticmethod
+    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> Any:
-        return None, None, *torch._foreach_mul(ctx.pulls, 2 * grad)
+        # Autograd adds to a gradient in place only if nobody else holds it. A second pass must work them out again.
+        pulls, ctx.pulls = ctx.pulls or _pulls(*ctx.inputs)[0], None
+        if not grad.is_cpu or grad != 1:
+            torch._foreach_mul_(pulls, grad)
+        return None, None, *pulls
 
 
-def weighted_distance(values: Sequence[Tensor], anchors: Sequence[Tensor], weights: Sequence[Tensor]) -> Tensor:
-    """The sum of weight x (value - anchor)^2 over tensors of matching shapes. Only the `values` get gradients."""
-    return _WeightedDistance.apply(list(anchors), list(weights), *values)
+def spring_energy(values: Sequence[Tensor], anchors: Sequence[Tensor], stiffness: Sequence[Tensor]) -> Tensor:
+    """The sum of stiffness x (value - anchor)^2 / 2 over tensors of matching shapes. Only `values` get gradients."""
+    return _Springs.apply(list(anchors), list(stiffness), *values)
 
 
 def adam_step_unless(skip: Tensor, optimizer: torch.optim.Optimizer, parameters: list[Any]) -> None:

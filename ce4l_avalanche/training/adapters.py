@@ -88,6 +88,7 @@ class TaskAdapters(SlotMethod):
         self._unfitted: list[Any] = []
         """The data sets, a whole task's or its pieces so far, of the adapter that the router does not know yet."""
         self._provisional = False
+        self._held = False
 
     def _rule(self, model: AdaptedModel) -> dict[str, Any]:
         return self.rule | {"chunks": self.chunks or model.chunks}
@@ -169,12 +170,15 @@ class TaskAdapters(SlotMethod):
 
     def before_eval(self, strategy: Strategy, **kwargs: Any) -> None:
         """A task in training is routed by what has been seen of it, or else its adapter would never be scored."""
+        self._held = False
         self._provisional = bool(self._unfitted and strategy.model.slot.signatures)
         if self._provisional:
             with torch.random.fork_rng(devices=[]):
                 self._fit(strategy, self._unfitted)
 
     def after_eval(self, strategy: Strategy, **kwargs: Any) -> None:
+        if isinstance(getattr(strategy.model, "slot", None), RoutedAdapters):
+            strategy.model.slot.release()
         if self._provisional:
             strategy.model.slot.unfit_last()
 
@@ -199,6 +203,9 @@ class TaskAdapters(SlotMethod):
     def before_eval_exp(self, strategy: Strategy, **kwargs: Any) -> None:
         slot = getattr(strategy.model, "slot", None)
         if isinstance(slot, RoutedAdapters):
+            if not self._held:  # Only now, since a plugin may load other weights as the evaluation begins.
+                slot.hold()
+                self._held = True
             slot.true_task = task_name(strategy.experience) if self.rule["router"] == "oracle" else None
             if self.rule["router"] == "random":
                 slot.random = np.random.default_rng([len(slot.tasks), strategy.experience.current_experience])

@@ -9,7 +9,7 @@ import torch
 from avalanche.training import plugins
 from avalanche.training.utils import ParamData, copy_params_dict
 
-from ..engine.arithmetic import weighted_distance
+from ..engine.arithmetic import spring_energy
 from ..engine.strategy import Strategy, loss_of
 from ..engine.tasks import current_task, ends_task
 from ..errors import require_range
@@ -35,6 +35,8 @@ class EWCPlugin(plugins.EWCPlugin, Method):
         self.weight = weight
         self.decay = decay
         self.batches = batches
+        self._stiffness_of: Any = None
+        """The weight and the shapes for which weight x F has been worked out."""
 
     def _tasks_done(self) -> int:
         """Avalanche's plugin asks the clock, which counts each piece of an online stream as a task."""
@@ -43,11 +45,14 @@ class EWCPlugin(plugins.EWCPlugin, Method):
     def before_backward(self, strategy: Strategy, **kwargs: Any) -> None:
         if not self.saved_params:
             return
-        last = self._tasks_done() - 1
-        anchors, importances = self.saved_params[last], self.importances[last]
+        anchors, importances = (getattr(self, table)[self._tasks_done() - 1] for table in _TABLES)
         held = {name: parameter for name, parameter in strategy.model.named_parameters() if name in anchors}
-        tables = ([table[name].expand(held[name].shape) for name in held] for table in (anchors, importances))
-        strategy.loss += self.ewc_lambda * weighted_distance(list(held.values()), *tables)
+        shapes = {name: parameter.shape for name, parameter in held.items()}
+        if self._stiffness_of != (self.ewc_lambda, shapes):
+            self._stiffness_of = self.ewc_lambda, shapes
+            self._stiffness = [2 * self.ewc_lambda * importances[name].expand(shapes[name]) for name in held]
+        at_rest = [anchors[name].expand(shapes[name]) for name in held]
+        strategy.loss += spring_energy(list(held.values()), at_rest, self._stiffness)
 
     def after_training_exp(self, strategy: Strategy, num_workers: int = 0, **kwargs: Any) -> None:
         dataset = current_task(strategy, self).dataset
@@ -59,6 +64,7 @@ class EWCPlugin(plugins.EWCPlugin, Method):
             strategy.model, loss, strategy.optimizer, dataset, strategy.device, strategy.train_mb_size, num_workers
         )
         self.update_importances(importances, number)
+        self._stiffness_of = None
         self.saved_params.clear()
         self.saved_params[number] = copy_params_dict(strategy.model)
 
@@ -89,6 +95,7 @@ class EWCPlugin(plugins.EWCPlugin, Method):
         }
 
     def load_state_dict(self, state: dict[str, Any], strategy: Strategy, stream: Sequence[Any]) -> None:
+        self._stiffness_of = None
         names = [name for name, _ in strategy.model.named_parameters()]
         for table in _TABLES:
             for task, values in state[table]:

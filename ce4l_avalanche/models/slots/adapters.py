@@ -1,9 +1,10 @@
-"""Residual adapters, and the two slots that choose among them."""
+"""The two slots that choose among adapters."""
 
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -12,74 +13,8 @@ from torch.nn import functional as F
 
 from ...errors import InputError
 from ..base import Features, Slot, chunk_means
-from .routers import ROUTERS, Statistics
-
-
-class Adapter(nn.Module):
-    """Eq. 1: x + alpha * Up(GELU(Down(LayerNorm(x)))) at each time step. It starts as the identity."""
-
-    def __init__(self, width: int, bottleneck: int) -> None:
-        super().__init__()
-        self.norm = nn.LayerNorm(width)
-        self.down, self.up = nn.Linear(width, bottleneck), nn.Linear(bottleneck, width)
-        self.alpha = nn.Parameter(torch.zeros(()))
-        for layer in (self.down, self.up):
-            nn.init.xavier_uniform_(layer.weight)
-            nn.init.zeros_(layer.bias)
-
-    def folded(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The weights and biases of Down and Up, with the norm's scale and shift, and alpha, folded in.
-
-        That spares every pass over [L, C] but one, and the input gradient of Down.
-        """
-        down = self.down.weight * self.norm.weight, self.down(self.norm.bias)
-        return *down, self.alpha * self.up.weight, self.alpha * self.up.bias
-
-    def forward(self, x: Tensor) -> Tensor:
-        down, down_bias, up, up_bias = self.folded()
-        hidden = F.gelu(F.linear(F.layer_norm(x, x.shape[-1:]), down, down_bias))
-        return x + F.linear(hidden, up, up_bias)
-
-
-def _mix_gathered(adapters: nn.ModuleList, values: Tensor, weights: Tensor, count: int) -> Tensor:
-    """Each sample gathers the parameters of its `count` adapters, so no choice is read on the host."""
-    shares, chosen = weights.topk(count)
-    normed = F.layer_norm(values, values.shape[-1:])
-    folded = zip(*(adapter.folded() for adapter in adapters), strict=True)  # type: ignore[operator]
-    down, down_bias, up, up_bias = (torch.stack(parts) for parts in folded)
-    mixed = values
-    for place in range(count):
-        own = chosen[:, place]
-        hidden = F.gelu(normed @ down[own, None].mT + down_bias[own, None, None])
-        mixed = mixed + shares[:, place, None, None, None] * (hidden @ up[own, None].mT + up_bias[own, None, None])
-    return mixed
-
-
-def _mix_chosen(adapters: nn.ModuleList, values: Tensor, weights: Tensor) -> Tensor:
-    """Each adapter runs only on the samples that chose it."""
-    mixed = torch.zeros_like(values)
-    chosen = (weights > 0).cpu()
-    for index in chosen.any(0).nonzero().flatten().tolist():
-        rows = chosen[:, index].nonzero().flatten().to(values.device)
-        part = weights[rows, index, None, None, None] * adapters[index](values.index_select(0, rows))
-        mixed.index_add_(0, rows, part.to(mixed.dtype))
-    return mixed
-
-
-def mix(adapters: nn.ModuleList, features: Features, weights: Tensor, count: int) -> Features:
-    """Eq. 2, with `weights` [B, adapters], of which each sample has at most `count` above 0.
-
-    Either way, a sample passes through its own adapters only.
-    """
-    members = features.members
-    values = features.values[:, None] if members is None else features.values[members]
-    if torch.compiler.is_compiling() or (adapters.training and not values.is_cpu):
-        mixed = _mix_gathered(adapters[: weights.shape[1]], values, weights, count)
-    else:
-        mixed = _mix_chosen(adapters, values, weights)
-    if members is not None:
-        members = torch.arange(members.numel(), device=members.device).view_as(members)
-    return replace(features, values=mixed.flatten(0, 1), members=members)
+from .mixing import Adapter, Folded, mix
+from .routers import ROUTERS, Statistics, distances_to
 
 
 class Route(NamedTuple):
@@ -104,6 +39,19 @@ class Signature(nn.Module):
         super()._load_from_state_dict(state_dict, prefix, *args)
 
 
+class _Prepared(NamedTuple):
+    """What every batch of one evaluation would work out alike."""
+
+    distances: Callable[[Tensor], Tensor]
+    folded: Callable[[int], Folded]
+
+
+def _changes(convert: Callable[[Tensor], Tensor], like: Tensor) -> bool:
+    probe = like.new_zeros(1)
+    address = probe.data_ptr()
+    return convert(probe) is not probe or probe.data_ptr() != address
+
+
 class RoutedAdapters(Slot):
     """One adapter for each task. Training uses the newest; evaluation routes on the features alone (Eq. 8).
 
@@ -121,6 +69,42 @@ class RoutedAdapters(Slot):
         self.true_task: str | None = None
         """Set for the oracle ablation only."""
         self.random = np.random.default_rng(0)
+        self._prepared: _Prepared | None = None
+
+    def hold(self) -> None:
+        """Nothing in the slot will change until `release`, or until it trains again."""
+        if self.signatures:
+            with torch.no_grad():
+                folded = [self._folded(number) for number in range(len(self.signatures))]
+            self._prepared = _Prepared(self._measure(), folded.__getitem__)
+
+    def release(self) -> None:
+        self._prepared = None
+
+    def train(self, mode: bool = True) -> Self:
+        if mode:
+            self.release()
+        return super().train(mode)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Avalanche moves the model before each experience that it scores. The slot only grows at its ends."""
+        ends = [part[place] for part in (self.adapters, self.signatures, self.readouts) if part for place in (0, -1)]
+        if not any(_changes(fn, next(chain(end.parameters(), end.buffers()), torch.zeros(1))) for end in ends):
+            return self
+        self.release()
+        return super()._apply(fn, recurse)
+
+    def _load_from_state_dict(self, *args: Any) -> None:
+        self.release()
+        super()._load_from_state_dict(*args)
+
+    def _folded(self, number: int) -> Folded:
+        return self.adapters[number].folded()  # type: ignore[operator]
+
+    def _measure(self) -> Callable[[Tensor], Tensor]:
+        """In double precision, since a residual is a small difference of large sums."""
+        tasks = [{name: value.double() for name, value in task.named_buffers()} for task in self.signatures]
+        return distances_to(ROUTERS[self.arguments["router"]], tasks)
 
     @property
     def tasks(self) -> list[str]:
@@ -170,10 +154,12 @@ class RoutedAdapters(Slot):
 
     def fit_next(self, vectors: Tensor) -> None:
         statistics = ROUTERS[self.arguments["router"]].fit(vectors.cpu().double(), self.arguments["size"])
+        self.release()
         self.signatures.append(Signature(statistics).to(vectors.device))
         self.arguments["fitted"] = len(self.signatures)
 
     def unfit_last(self) -> None:
+        self.release()
         del self.signatures[-1]
         self.arguments["fitted"] = len(self.signatures)
 
@@ -186,9 +172,8 @@ class RoutedAdapters(Slot):
         if self.true_task in self.fitted_tasks:
             wrong = [0.0 if task == self.true_task else torch.inf for task in self.fitted_tasks]
             return vectors.new_tensor(wrong).expand(len(vectors), -1)
-        # In double precision, since a residual is a small difference of large sums.
-        tasks = ({name: value.double() for name, value in task.named_buffers()} for task in self.signatures)
-        return torch.stack([ROUTERS[rule].distance(task, vectors.double()).mean(1) for task in tasks], 1)
+        measure = self._prepared.distances if self._prepared else self._measure()
+        return measure(vectors.double()).mean(1)
 
     def forward(self, features: Features) -> Features:
         self.route = None
@@ -199,7 +184,8 @@ class RoutedAdapters(Slot):
         sharpness = self.arguments["gamma"] if self.arguments["weighted"] else 0
         shares = torch.where(nearest.isinf(), -torch.inf, -sharpness * nearest).softmax(1)
         self.route = Route(distances, torch.zeros_like(distances).scatter(1, chosen, shares).float())
-        return mix(self.adapters, features, self.route.weights, chosen.shape[1])
+        folded = self._prepared.folded if self._prepared and not torch.is_grad_enabled() else self._folded
+        return mix(folded, features, self.route.weights, chosen.shape[1], training=False)
 
 
 class AdapterPool(Slot):
@@ -231,4 +217,5 @@ class AdapterPool(Slot):
             self.recent += picked.sum(0)
             self.key_loss = distances.gather(1, chosen).mean()
         self.route = Route(distances.detach(), picked / chosen.shape[1])
-        return mix(self.adapters, features, self.route.weights, chosen.shape[1])
+        adapters: Any = self.adapters
+        return mix(lambda n: adapters[n].folded(), features, self.route.weights, chosen.shape[1], self.training)

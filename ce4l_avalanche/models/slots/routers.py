@@ -2,7 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -53,6 +54,20 @@ def residual(task: Statistics, query: Tensor) -> Tensor:
     """Eq. 7: the share of the whitened query's energy outside the subspace."""
     whitened = query * task["weights"]
     return 1 - (whitened @ task["basis"]).square().sum(-1) / (whitened.square().sum(-1) + EPS)
+
+
+def _all_residuals(bases: Tensor, squared_weights: Tensor, query: Tensor) -> Tensor:
+    inside = (query @ bases.flatten(1)).unflatten(-1, bases.shape[1:]).square().sum(-1)
+    return 1 - inside / (query.square() @ squared_weights + EPS)
+
+
+def distances_to(router: Router, tasks: Sequence[Statistics]) -> Callable[[Tensor], Tensor]:
+    """A function from queries [..., d] to their distances [..., tasks]. The subspaces share two matrix products."""
+    if router.distance is not residual:
+        return lambda query: torch.stack([router.distance(task, query) for task in tasks], -1)
+    rank = max(task["basis"].shape[1] for task in tasks)
+    bases = [F.pad(task["weights"][:, None] * task["basis"], (0, rank - task["basis"].shape[1])) for task in tasks]
+    return partial(_all_residuals, torch.stack(bases, 1), torch.stack([task["weights"] for task in tasks], 1).square())
 
 
 def subspace_distance(first: Tensor, second: Tensor) -> float:

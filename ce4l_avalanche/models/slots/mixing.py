@@ -1,0 +1,84 @@
+"""The residual adapter, and running each sample through those that it chose."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ..base import Features
+
+Folded = tuple[Tensor, Tensor, Tensor, Tensor]
+
+
+class Adapter(nn.Module):
+    """Eq. 1: x + alpha * Up(GELU(Down(LayerNorm(x)))) at each time step. It starts as the identity."""
+
+    def __init__(self, width: int, bottleneck: int) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(width)
+        self.down, self.up = nn.Linear(width, bottleneck), nn.Linear(bottleneck, width)
+        self.alpha = nn.Parameter(torch.zeros(()))
+        for layer in (self.down, self.up):
+            nn.init.xavier_uniform_(layer.weight)
+            nn.init.zeros_(layer.bias)
+
+    def folded(self) -> Folded:
+        """The weights and biases of Down and Up, with the norm's scale and shift, and alpha, folded in.
+
+        That spares every pass over [L, C] but one, and the input gradient of Down.
+        """
+        down = self.down.weight * self.norm.weight, self.down(self.norm.bias)
+        return *down, self.alpha * self.up.weight, self.alpha * self.up.bias
+
+    def forward(self, x: Tensor) -> Tensor:
+        down, down_bias, up, up_bias = self.folded()
+        hidden = F.gelu(F.linear(F.layer_norm(x, x.shape[-1:]), down, down_bias))
+        return x + F.linear(hidden, up, up_bias)
+
+
+def _mix_gathered(folded: Callable[[int], Folded], values: Tensor, weights: Tensor, count: int) -> Tensor:
+    """Each sample gathers the parameters of its `count` adapters, so no choice is read on the host."""
+    shares, chosen = weights.topk(count)
+    normed = F.layer_norm(values, values.shape[-1:])
+    every = zip(*map(folded, range(weights.shape[1])), strict=True)
+    down, down_bias, up, up_bias = (torch.stack(parts) for parts in every)
+    mixed = values
+    for place in range(count):
+        own = chosen[:, place]
+        hidden = F.gelu(normed @ down[own, None].mT + down_bias[own, None, None])
+        mixed = mixed + shares[:, place, None, None, None] * (hidden @ up[own, None].mT + up_bias[own, None, None])
+    return mixed
+
+
+def _mix_chosen(folded: Callable[[int], Folded], values: Tensor, weights: Tensor) -> Tensor:
+    """The samples are sorted by adapter, and each adapter runs only on those that chose it."""
+    owners, rows = (weights.T > 0).nonzero().unbind(1)
+    if not len(rows):  # Weights that are not numbers.
+        return torch.full_like(values, torch.nan)
+    used, sizes = (part.tolist() for part in owners.unique_consecutive(return_counts=True))
+    picked = values.index_select(0, rows)
+    changes = []
+    for index, normed in zip(used, F.layer_norm(picked, values.shape[-1:]).split(sizes), strict=True):
+        down, down_bias, up, up_bias = folded(index)
+        changes.append(F.linear(F.gelu(F.linear(normed, down, down_bias)), up, up_bias))
+    shares = weights[rows, owners, None, None, None] * (picked + torch.cat(changes))
+    return torch.zeros_like(values).index_add_(0, rows, shares.to(values.dtype))
+
+
+def mix(folded: Callable[[int], Folded], features: Features, weights: Tensor, count: int, training: bool) -> Features:
+    """Eq. 2. Either way, a sample passes through its own adapters only.
+
+    :param folded: gives an adapter's `folded()` by its number.
+    :param weights: [B, adapters], of which each sample has at most `count` above 0.
+    """
+    members = features.members
+    values = features.values[:, None] if members is None else features.values[members]
+    if torch.compiler.is_compiling() or (training and not values.is_cpu):
+        mixed = _mix_gathered(folded, values, weights, count)
+    else:
+        mixed = _mix_chosen(folded, values, weights)
+    if members is not None:
+        members = torch.arange(members.numel(), device=members.device).view_as(members)
+    return replace(features, values=mixed.flatten(0, 1), members=members)
