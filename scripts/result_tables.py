@@ -159,7 +159,21 @@ TABLES = {
     ),
     "afd": Table(
         [Data("gtea-split1", "../afd_trial")],
-        [JOINT, Row("Fine-tuning", "finetune"), ER, Row("AFD", "afd")],
+        [
+            JOINT,
+            Row("Fine-tuning", "finetune"),
+            ER,
+            Row("AFD", "afd"),
+            Row("AFD, no affordance tokens", "afd", ["ContinualVideoLanguage.affordances=False"]),
+            Row("AFD, no router", "afd", ["ContinualVideoLanguage.routed=False"]),
+            Row("AFD, fixed rank 8", "afd", ["ContinualVideoLanguage.rank=8", "ContinualVideoLanguage.max_rank=8"]),
+            Row("AFD, no replay", "afd", ["AFDPlugin.replay_weight=0"]),
+        ],
         {"Accuracy": at("acc"), "Forgetting": at("acc", "forgetting")},
+    ),
+    "afd-grounding": Table(
+        [Data("gtea-split1", "../afd_trial", ["ContinualVideoLanguage.answers='span'"])],
+        [JOINT, Row("AFD", "afd")],
+        {f"R@{k} at {iou}": at(f"r{k}@{iou}") for k in (1, 5) for iou in (0.3, 0.5)},
     ),
 }

@@ -36,6 +36,7 @@ SCENARIOS = {
     "association": benchmarks.ContinualAssociation,
     "qa": partial(benchmarks.ContinualVideoLanguage, **TINY),
     "grounding": partial(benchmarks.ContinualVideoLanguage, answers="span", **TINY),
+    "moments": partial(benchmarks.ContinualVideoLanguage, answers="moments", **TINY),
 }
 METHODS = {
     "joint": JointTraining,
@@ -58,7 +59,7 @@ SHRINK = {
     ],
     "qa": ["ContinualVideoLanguage.language_model='tiny'", "ContinualVideoLanguage.frames=8"],
 }
-SHRINK["grounding"] = SHRINK["qa"]
+SHRINK["grounding"] = SHRINK["moments"] = SHRINK["qa"]
 
 
 def need(available, what):

@@ -2,14 +2,20 @@ import math
 import sys
 
 import pytest
+import tokenizers
 import torch
+import transformers
 from avalanche.training import JointTraining
 from pytest import approx
 
 from ce4l_avalanche import InputError
 from ce4l_avalanche.benchmarks.video_language import METRICS
 from ce4l_avalanche.evaluation.scoring import score
-from ce4l_avalanche.models.language.model import Answers, Reply, best_spans, span_loss, token_loss
+from ce4l_avalanche.experiment import CheckpointPlugin
+from ce4l_avalanche.experiment.checkpoint_file import read_checkpoint, write_checkpoint
+from ce4l_avalanche.models.language.frozen import FrozenLanguageModel
+from ce4l_avalanche.models.language.model import Answers, Reply, span_loss, token_loss
+from ce4l_avalanche.models.language.spans import best_spans
 from ce4l_avalanche.training import AFD
 from ce4l_avalanche.training.afd import farthest_points, linear_cka, weak_alignment
 
@@ -24,7 +30,7 @@ def after_one_task(data, scenario="qa", **options):
     return strategy, benchmark, dataset.collate_fn([dataset[i] for i in range(6)])
 
 
-@pytest.mark.parametrize("scenario", ["qa", "grounding"])
+@pytest.mark.parametrize("scenario", ["qa", "grounding", "moments"])
 def test_each_loss_reaches_only_its_part(data, scenario):
     strategy, benchmark, (x, y, _) = after_one_task(data, scenario)
     model, plugin = strategy.model, strategy.method
@@ -74,7 +80,7 @@ def test_the_memory_holds_only_questions_and_diagnostics_are_logged(data):
     texts = {strategy.model.language.text(tokens) for tokens in state["memory"]}
     assert len(texts) == 2 and texts < {f"What is done{word}?\nAnswer:" for word in ("", " first", " last")}
     assert (
-        set(state) == {"teacher", "memory", "history", "probed"}
+        set(state) == {"teacher", "memory", "history", "probed", "answer_tokens"}
         and state["teacher"].keys() == strategy.model.state_dict().keys()
     )
     assert 0 < logged["afd/cka"] <= 1 and logged["afd/prototype_drift"] > 0 and logged["afd/mean_rank"] >= 4
@@ -97,6 +103,91 @@ def test_generation_equals_teacher_forcing_and_never_sees_the_answer(data):
     for step in range(model.max_answer):
         slow[:, step] = model(x._replace(answers=slow)).logits[:, step].argmax(-1)
     assert model(x).texts == tuple(map(model.language.text, slow.tolist()))
+
+
+@pytest.fixture
+def llama(tmp_path):
+    """A small Llama whose tokenizer, like the real one's, puts <s> first through its post-processor."""
+    words = ["<unk>", "<s>", "</s>", "a", "What", "is", "done", "?", "Answer", ":"]
+    core = tokenizers.Tokenizer(tokenizers.models.WordLevel({word: n for n, word in enumerate(words)}, "<unk>"))
+    core.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    core.post_processor = tokenizers.processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 1)])
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=core, bos_token="<s>", eos_token="</s>")
+    tokenizer.save_pretrained(tmp_path / "llama")
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=10, **sizes)).save_pretrained(tmp_path / "llama")
+    return str(tmp_path / "llama")
+
+
+def test_a_prompt_starts_as_its_tokenizer_would_start_it(llama):
+    language = FrozenLanguageModel(llama)
+    assert (
+        language.prompt("What is done?")
+        == [1, 4, 5, 6, 7, 8, 9]
+        == language.tokenizer("What is done?\nAnswer:").input_ids
+    )
+    assert language.answer("a") == [3, 2]
+    assert FrozenLanguageModel("tiny").prompt("a")[0] == ord("a") + 3  # Its tokenizer only appends an end.
+
+
+def test_replay_sees_a_change_after_the_first_token(data):
+    strategy, _, (x, *_) = after_one_task(data, epochs=3)
+    model, plugin = strategy.model.eval(), strategy.method
+    written = plugin.teacher.own_answers(x.video, x.prompts, 3)
+    assert written.shape == (6, 3)
+    assert [text[:2] for text in plugin.teacher(x._replace(answers=None)).texts] == [
+        model.language.text(row)[:2] for row in written.clamp(min=0).tolist()
+    ]
+
+    def changed_later(asked):
+        reply = model(asked)
+        return reply._replace(logits=torch.cat([reply.logits[:, :1], 3 * reply.logits[:, 1:]], 1))
+
+    changed_later.form = "text"
+    assert plugin.replay_loss(model, x).item() == approx(0, abs=1e-5) and plugin.replay_loss(changed_later, x) > 0.01
+    plugin.answer_tokens = 1
+    assert plugin.replay_loss(changed_later, x).item() == approx(0, abs=1e-5)
+
+
+def test_the_teachers_answer_stops_at_its_end(data, monkeypatch):
+    model = SCENARIOS["qa"](data).make_model()
+    monkeypatch.setattr(model, "_generate", lambda *_: (torch.tensor([[7, 1, 9, 1], [7, 8, 9, 1]]), None))
+    written = model.own_answers(torch.zeros(2, 8, 12), torch.ones(2, 3, dtype=torch.long), 4)
+    assert written.tolist() == [[7, 1, -100, -100], [7, 8, 9, 1]]  # 1 ends a text.
+
+
+def test_the_rank_does_not_change_the_attention_to_the_video(data):
+    usual, fixed = (SCENARIOS["qa"](data, rank=rank, max_rank=8).make_model().head.layers[0] for rank in (4, 8))
+    usual.out.weight.data.normal_()
+    fixed.out = usual.out
+    inputs = torch.randn(1, 8, 16), torch.randn(1, 8, 16), None, None, torch.randn(1, 3, 64)
+    assert torch.equal(usual.attend(*inputs), fixed.attend(*inputs)) and not torch.equal(
+        usual.attend(*inputs), inputs[-1]
+    )
+
+
+def test_a_checkpoint_of_the_first_release_keeps_its_ways(data, llama, tmp_path):
+    def restored():
+        benchmark = SCENARIOS["qa"](data, language_model=llama, rank=8)
+        strategy = make(AFD, benchmark)
+        CheckpointPlugin(tmp_path / "saved").restore(strategy, benchmark.train_stream)
+        layer = strategy.model.head.layers[0]
+        return (
+            strategy,
+            benchmark,
+            (benchmark.samples.prompts[0][0], layer.divisor.item(), strategy.method.answer_tokens),
+        )
+
+    strategy, benchmark, ways = restored()
+    strategy.train(benchmark.train_stream[0])
+    assert ways == restored()[2] == (1, 4, 8)
+    state = read_checkpoint(tmp_path / "saved")
+    (_, method), *_ = state["plugins"]
+    del state["identity"]["conventions"], state["model"]["head.layers.0.divisor"], method["answer_tokens"]
+    write_checkpoint(tmp_path / "saved", state)
+    strategy, benchmark, ways = restored()
+    strategy.train(benchmark.train_stream[1])
+    assert ways == restored()[2] == (4, 8, 1)
 
 
 def test_joint_uses_the_video(data):

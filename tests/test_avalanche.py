@@ -33,7 +33,7 @@ STOCK = {
     "AGEM": partial(AGEM, patterns_per_exp=4, sample_size=12),
 }
 EVERY = [
-    (s, m) for s in SCENARIOS for m in METHODS | STOCK if (s, m) not in (("qa", "horizon"), ("grounding", "horizon"))
+    (s, m) for s in SCENARIOS for m in METHODS | STOCK if m != "horizon" or s not in ("qa", "grounding", "moments")
 ]
 
 

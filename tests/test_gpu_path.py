@@ -45,7 +45,7 @@ OURS = METHODS | {
 CLOSED_FORM = {"horizon", "ranpac", "ncm", "slda", "fecam"}
 NEED_CLASSES = {"er_ace", "ncm", "slda", "fecam", "vista_new_classes"}
 WITH_CLASSES = {"segmentation", "anticipation", "planning", "recognition"}
-LANGUAGE = {"qa", "grounding"}
+LANGUAGE = {"qa", "grounding", "moments"}
 
 
 def applies(scenario, method):
@@ -262,7 +262,7 @@ def test_deterministic_reaches_the_model(gpu, even_data, tmp_path, ce4l, monkeyp
 
 def test_doctor_compares_every_scenario(any_gpu, ce4l):
     printed = ce4l("doctor", "--speed-ups")
-    assert printed.count("ok: the") == 8 and "GPU 0: " in printed and f"torch {torch.__version__[:4]}" in printed
+    assert printed.count("ok: the") == 9 and "GPU 0: " in printed and f"torch {torch.__version__[:4]}" in printed
     printed = ce4l("doctor", "--scenarios", "planning", "--speed-ups", "resident", "fused")
     assert "cuda + resident" in printed and "cuda + fused" in printed
 

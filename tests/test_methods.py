@@ -175,3 +175,17 @@ def test_two_adapter_methods_or_a_misspelt_argument_are_refused(data):
         make(VISTA, benchmark, plugins=[L2PPlugin()]).train(benchmark.train_stream[0])
     with pytest.raises(TypeError, match="gama"):
         make(VISTA, benchmark, gama=3)
+
+
+def test_derpp_on_skill_stores_the_mean_of_the_branches(data):
+    benchmark = SCENARIOS["skill"](data)
+    strategy = make(DERpp, benchmark, mem_size=2)
+    strategy.train(benchmark.train_stream[0])
+    entry = strategy.method.buffer[0]
+    x, *_ = benchmark.train_stream[0].dataset[entry.index]
+    filters = strategy.model.eval()(x).filters[0]
+    assert torch.stack(entry.outputs).tolist() == approx(filters.mean((1, 2)).tolist())
+
+    released = strategy.method.buffer.state_dict()
+    strategy.method.load_state_dict(released, strategy, benchmark.train_stream)
+    assert not strategy.method.average_branches

@@ -1,4 +1,4 @@
-"""Continual video question answering, grounding and step prediction."""
+"""Continual video question answering, grounding, moment retrieval and step prediction."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -12,22 +12,34 @@ from torch import Tensor
 from ..data.layout import Layout
 from ..data.records import Query, Records
 from ..errors import InputError, require_choice, require_range
-from ..evaluation.metrics import accuracy, grounding_scores
+from ..evaluation import moments
+from ..evaluation.metrics import grounding_scores
 from ..evaluation.scoring import Metric, Outcome, to_numpy
 from ..models.base import AdaptedModel
 from ..models.language.frozen import language_model as load_language_model
-from ..models.language.model import Answers, Asked, Form, Reply, VideoLanguageModel, best_spans, span_loss, token_loss
+from ..models.language.model import Answers, Asked, Form, Reply, VideoLanguageModel, span_loss, token_loss
+from ..models.language.spans import best_moments, best_spans, moments_loss
 from .base import Benchmark, Folder, Info, NewInput, StreamOptions
-from .queries import BlindModel, QuerySamples
+from .blind import BlindModel
+from .queries import QuerySamples
+
+MAX_FRAMES = 4096
+MOMENTS_PREDICTED = 10
 
 
 def _plain(text: str) -> str:
     return " ".join(text.casefold().split())
 
 
-def text_accuracy(predictions: Sequence[str], targets: Sequence[str]) -> float:
-    """Exact match, but for case and spacing."""
-    return accuracy([_plain(text) for text in predictions], [_plain(text) for text in targets])
+def _credit(guess: str, truth: str | tuple[str, ...]) -> float:
+    if isinstance(truth, str):
+        return _plain(guess) == _plain(truth)
+    return min(sum(_plain(guess) == _plain(answer) for answer in truth) / 2, 1)
+
+
+def text_accuracy(predictions: Sequence[str], targets: Sequence[str | tuple[str, ...]]) -> float:
+    """Exact match, but for case and spacing. Among several people's answers, as in iVQA, each match counts half."""
+    return 100 * float(np.mean([_credit(guess, truth) for guess, truth in zip(predictions, targets, strict=True)]))
 
 
 def step_similarity(predictions: Sequence[str], targets: Sequence[str]) -> float:
@@ -40,10 +52,11 @@ def step_similarity(predictions: Sequence[str], targets: Sequence[str]) -> float
     return 100 * float(np.mean([Levenshtein.normalized_similarity(steps(guess), steps(true)) for guess, true in pairs]))
 
 
-NAMES = {"text": "qa", "span": "grounding", "steps": "steps"}
+NAMES = {"text": "qa", "span": "grounding", "moments": "moments", "steps": "steps"}
 METRICS = {
     "text": [Metric("acc", text_accuracy, better="higher")],
     "span": [Metric(name, grounding_scores, better="higher") for name in ("r1@0.5", "r1@0.3", "r5@0.5", "r5@0.3")],
+    "moments": [Metric(name, moments.moment_scores, better="higher") for name in moments.NAMES],
     "steps": [Metric("edit", step_similarity, better="higher")],
 }
 
@@ -54,9 +67,9 @@ class ContinualVideoLanguage(Benchmark):
     It needs the `afd` extra.
 
     :param data: the data folder. None is the simulated demo.
-    :param answers: "text", "span" or "steps".
+    :param answers: "text", "span", "moments" (any number of spans) or "steps".
     :param language_model: a hub name or folder of a Llama-family model, or "tiny" for a random one.
-    :param frames: a clip is averaged down to this many rows.
+    :param frames: a clip is averaged down to this many rows, at most 4,096.
     :param max_tokens: the longest query, with its answer.
     :param hidden: the channels of the video's tokens.
     :param top: L, the affordances kept for each frame.
@@ -68,6 +81,8 @@ class ContinualVideoLanguage(Benchmark):
     :param max_rank: to which AFD may grow it.
     :param overlap_weight: of 1 - IoU in a span's loss.
     :param lr: the learning rate.
+    :param attention_divisor: what the attention to the video adds to a layer is divided by this.
+    :param start_tokens: begin a prompt as its tokenizer does, as with Llama's BOS token. The first release did not.
     :param options: those of `Benchmark`.
     """
 
@@ -95,17 +110,21 @@ class ContinualVideoLanguage(Benchmark):
         max_rank: int = 16,
         overlap_weight: float = 1.0,
         lr: float = 1e-3,
+        attention_divisor: float = 4.0,
+        start_tokens: bool = True,
         **options: Unpack[StreamOptions],
     ) -> None:
         require_choice("answers", answers, NAMES)
-        require_range(1, frames=frames, max_tokens=max_tokens, hidden=hidden, top=top, experts=experts, rank=rank)
+        require_range(1, MAX_FRAMES, frames=frames)
+        require_range(1, max_tokens=max_tokens, hidden=hidden, top=top, experts=experts, rank=rank)
         require_range(rank, max_rank=max_rank)
-        require_range(0.01, temperature=temperature)
+        require_range(0.01, temperature=temperature, attention_divisor=attention_divisor)
         require_range(0, lr=lr, overlap_weight=overlap_weight)
         self.name = NAMES[answers]
         self.metrics = METRICS[answers]
         self.lr = lr
         self._form = answers
+        self._start_tokens = start_tokens
         self._max_tokens = max_tokens
         self._overlap_weight = overlap_weight
         self._model: dict[str, Any] = {
@@ -120,6 +139,7 @@ class ContinualVideoLanguage(Benchmark):
             "experts": experts,
             "rank": rank,
             "cap": max_rank,
+            "attention_divisor": attention_divisor,
         }
         super().__init__(data, **options)
 
@@ -128,7 +148,12 @@ class ContinualVideoLanguage(Benchmark):
 
     def load(self, items: Sequence[Query]) -> QuerySamples:
         language = load_language_model(self._model["language"])
-        return QuerySamples(items, language, self._model["frames"], len(self.classes), self._max_tokens, self.seed)
+        sizes = self._model["frames"], len(self.classes), self._max_tokens
+        return QuerySamples(items, language, *sizes, self.seed, self._start_tokens)
+
+    def score_as_released(self) -> None:
+        self._start_tokens = False
+        self.samples.tokenize_prompts(load_language_model(self._model["language"]), start_tokens=False)
 
     def model_arguments(self) -> dict[str, Any]:
         longest = max(len(self.samples.answers[row]) for row in self.training_rows())
@@ -137,11 +162,16 @@ class ContinualVideoLanguage(Benchmark):
     def loss(self, output: Reply, y: Answers) -> Tensor:
         if self._form == "span":
             return span_loss(output, y, self._overlap_weight).float()
+        if self._form == "moments":
+            return moments_loss(output.logits, y.targets)
         return token_loss(output, y)
 
     def outcomes(self, output: Reply, y: Answers, rng: np.random.Generator) -> list[Outcome]:
         if self._form == "span":
             return list(zip(to_numpy(best_spans(output.logits)), to_numpy(y.targets), strict=True))
+        if self._form == "moments":
+            truths = [(name, true[true[:, 0] >= 0]) for name, true in zip(y.texts, to_numpy(y.targets), strict=True)]
+            return list(zip(map(to_numpy, best_moments(output.logits)), truths, strict=True))
         if output.texts is None:
             raise InputError(
                 "Training samples carry their answers, so they cannot be scored. Use a val or test stream."
@@ -152,12 +182,21 @@ class ContinualVideoLanguage(Benchmark):
     def _blind(self) -> BlindModel:
         return BlindModel(self.samples, sorted(self.training_rows()))
 
+    def _truth(self, row: int) -> Any:
+        if self._form == "moments":
+            return self.samples.words(row), self.samples.span(row)
+        return self.samples.span(row) if self._form == "span" else self.samples.words(row)
+
     def guess(self, train: list[int], rows: list[int]) -> list[Outcome]:
-        truths = [self.samples.span(row) if self._form == "span" else self.samples.texts[row] for row in rows]
-        return [(self._blind.answer(row), truth) for row, truth in zip(rows, truths, strict=True)]
+        return [(self._blind.answer(row), self._truth(row)) for row in rows]
+
+    def as_scored(self, held_out: Records[Any]) -> Records[Any]:
+        if self._form == "moments":
+            held_out.notes.append("held-out training clips are asked for only some absent classes, which flatters map")
+        return held_out
 
     def prediction_info(self) -> Info:
-        return super().prediction_info() | {"max_tokens": self._max_tokens}
+        return super().prediction_info() | {"max_tokens": self._max_tokens, "start_tokens": self._start_tokens}
 
     @classmethod
     def predict(
@@ -165,15 +204,22 @@ class ContinualVideoLanguage(Benchmark):
     ) -> list[dict[str, Any]]:
         if not question:
             raise InputError("This run answers questions. Ask one with --question.")
-        prompt = load_language_model(info["model"]["language"]).prompt(question)
+        if info["model"]["form"] == "moments" and not question.startswith("When: "):
+            question = f"When: {question}?"
+        prompt = load_language_model(info["model"]["language"]).prompt(question, info.get("start_tokens", False))
         if len(prompt) > info["max_tokens"]:
             raise InputError(f"The question takes {len(prompt)} tokens, more than {info['max_tokens']}. Shorten it.")
         answers: list[dict[str, Any]] = []
         for new in inputs:
             reply = model(Asked(new.clip(info["model"]["frames"])[None], torch.tensor([prompt])))
-            if reply.texts is None:
+            length, unit = len(new.rows) / (new.rate or 1), "seconds" if new.rate else "rows"
+            if info["model"]["form"] == "moments":
+                found = best_moments(reply.logits)[0][:MOMENTS_PREDICTED]
+                spans, scores = found[:, :2] * length, found[:, 2].exp()
+                answers.append({"spans": spans.tolist(), "scores": scores.tolist(), "unit": unit})
+            elif reply.texts is None:
                 spans = best_spans(reply.logits)[0] * len(new.rows) / (new.rate or 1)
-                answers.append({"spans": spans.tolist(), "unit": "seconds" if new.rate else "rows"})
+                answers.append({"spans": spans.tolist(), "unit": unit})
             else:
                 answers.append({"answer": reply.texts[0]})
         return answers

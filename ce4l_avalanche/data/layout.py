@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Real
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -18,7 +18,7 @@ from .features.facts import facts_of
 from .features.finder import FeatureFinder, features_folder
 from .fields import repeated_video, safe_id, split_name, view_name
 from .finding import FileFinder
-from .questions import build_questions, narrations_by_video, template_queries
+from .questions import build_questions, narrations_by_video, template_moments, template_queries
 from .records import FeatureFile, Item, Pair, Query, Records, Segment, Timeline, Video, Window
 from .tables import column_name
 from .tidying import Named, tidied
@@ -305,10 +305,11 @@ class Layout:
         return video.task in self.finished_tasks or video.name in self.finished_videos
 
     def queries(self, form: str) -> Records[Query]:
-        """Questions in words, made by template. `form` is that of the answers: "text", "span" or "steps"."""
+        """Questions in words, made by template. The `form` of the answers is "text", "span", "moments" or "steps"."""
         segments = self.segments()
         grouped = derived.by_video(segments)
-        items = template_queries(form, grouped, narrations_by_video(grouped), segments.classes)
+        template = template_moments if form == "moments" else partial(template_queries, form)
+        items = template(grouped, narrations_by_video(grouped), segments.classes)
         if segments.items and not items:
             raise UnavailableError(f"{self.root}: grounding needs videos with several segments, or a queries.csv.")
         return Records(items, segments.classes, segments.tasks, [*segments.notes, "the questions are made by template"])

@@ -2,6 +2,7 @@
 
 import functools
 import random
+import zlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import UnavailableError
-from .records import Item, Narration, Query, Question, Records, Segment, Video
+from .records import Item, Narration, Query, Question, Records, Segment, Span, Video
 
 CHOICES = 20
 STEPS_IN_A_CLIP = 3
@@ -100,3 +101,44 @@ def template_queries(
 def _ask(narrations: tuple[Narration, ...], group: Sequence[Segment], question: str, **answer: Any) -> Query:
     clip = replace(max((segment.span for segment in group), key=lambda span: span.stop or 0), start=group[0].span.start)
     return Query(*group[0].place, clip, question, narrations=narrations, **answer)
+
+
+def moment_queries(
+    video: Video, found: Mapping[str, Sequence[tuple[float, float]]], asked: Sequence[str], where: str = ""
+) -> list[Query]:
+    """One query for each of the `asked` classes, whose moments in this video are `found`.
+
+    A held-out video is asked for all of them, so that false alarms count. A training video is asked for those that it
+    shows, and for as many that it does not.
+    """
+    absent = [name for name in asked if name not in found]
+    if video.split == "train":
+        absent = sorted(absent, key=lambda name: zlib.crc32(f"{video.name} {name}".encode()))[: len(found)]
+    clip = Span(video.features, where=where)
+    return [
+        Query(*video.place, clip, f"When: {name}?", moments=tuple(found.get(name, ())))
+        for name in asked
+        if name in found or name in absent
+    ]
+
+
+def template_moments(
+    by_video: Mapping[Video, Sequence[Segment]],
+    narrations: Mapping[str, tuple[Narration, ...]],
+    classes: Sequence[str],
+) -> list[Query]:
+    """Each video is asked for the classes of its task."""
+    words = [" ".join(name.replace("_", " ").split()) for name in classes]
+    of_task: dict[str, set[str]] = defaultdict(set)
+    for video, segments in by_video.items():
+        of_task[video.task].update(words[segment.label] for segment in segments)
+    queries = []
+    for video, segments in by_video.items():
+        if len({segment.split for segment in segments}) > 1 or any(s.span.stop is None for s in segments):
+            continue
+        found = defaultdict(list)
+        for segment in segments:
+            found[words[segment.label]].append((float(segment.span.start), float(segment.span.stop or 0)))
+        asked = moment_queries(video, found, sorted(of_task[video.task]), segments[0].span.where)
+        queries += [replace(query, narrations=narrations.get(video.name, ())) for query in asked]
+    return queries

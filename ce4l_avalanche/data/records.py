@@ -237,7 +237,10 @@ class Narration:
 
 @dataclass(frozen=True)
 class Query(Item):
-    """A question in words about `clip`. The answer is a text, a moment (in feature rows) or a list of steps."""
+    """A question in words about `clip`. The answer is a text, a moment, any number of moments, or a list of steps.
+
+    Moments are in feature rows. `answers` has several people's texts, of which `answer` is the commonest.
+    """
 
     clip: Span
     question: str
@@ -246,6 +249,8 @@ class Query(Item):
     moment: tuple[float, float] | None = None
     steps: tuple[str, ...] = ()
     narrations: tuple[Narration, ...] = field(default=(), repr=False)
+    answers: tuple[str, ...] = ()
+    moments: tuple[tuple[float, float], ...] | None = None
 
     def spans(self) -> tuple[Span, ...]:
         return (self.clip,)
@@ -267,6 +272,7 @@ class Records(Generic[ItemT]):
     :param tasks: the tasks of the default stream, where that is not every task.
     :param notes: what was dropped or cut, with counts. Runs print and keep them.
     :param official: whether the samples are those of the CE4L benchmark.
+    :param ordered: whether `tasks` is in a published order, which order seed 0 then keeps.
     """
 
     items: list[ItemT]
@@ -274,6 +280,7 @@ class Records(Generic[ItemT]):
     tasks: list[str] | None = None
     notes: list[str] = field(default_factory=list)
     official: bool = False
+    ordered: bool = False
 
     def note(self, count: int, what: str) -> None:
         """Add the note "<count> <what>", unless the count is 0."""

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from .continual import continual_summary
 from .metrics import planning_scores, ranking_accuracy, top5_recall
+from .moments import moment_scores
 from .scoring import Metric
 from .segmentation import segmentation_scores
 
@@ -15,6 +16,7 @@ __all__ = [
     "ce4l_evaluator",
     "ce4l_metrics",
     "continual_summary",
+    "moment_scores",
     "planning_scores",
     "ranking_accuracy",
     "segmentation_scores",

@@ -154,6 +154,7 @@ class CheckpointPlugin(SupervisedPlugin):
         self._stream: Sequence[Any] | None = None
         self._between_steps = BetweenSteps(self._save_within_epoch)
         self._splits_epochs = False
+        self._begun_by_first_release = False
         self._random_at_epoch: dict[str, Any] = {}
 
     def _plugins(self, strategy: Strategy) -> list[Any]:
@@ -191,6 +192,7 @@ class CheckpointPlugin(SupervisedPlugin):
         _require_numbers(strategy.model)
         state = {
             "identity": self._identity,
+            "first_release": self._begun_by_first_release,
             "mid_task": mid_task,
             "clock": vars(strategy.clock),
             "slot": _slot_spec(strategy.model),
@@ -248,7 +250,8 @@ class CheckpointPlugin(SupervisedPlugin):
         if not self.path.exists():
             return 0
         state = read_checkpoint(self.path)
-        if "conventions" not in state["identity"] and self._identity["conventions"]:
+        self._begun_by_first_release = "conventions" not in state["identity"] or state.get("first_release", False)
+        if self._begun_by_first_release and self._identity["_fingerprint"]:
             stream.benchmark.score_as_released()  # type: ignore[attr-defined]
         if self._identity["_fingerprint"]:
             stream.benchmark.recognise(state["identity"]["_fingerprint"])  # type: ignore[attr-defined]

@@ -38,6 +38,7 @@ _SCENARIOS: dict[str, tuple[type[Benchmark], dict[str, Any]]] = {
     "association": (benchmarks.ContinualAssociation, {}),
     "qa": (benchmarks.ContinualVideoLanguage, {"language_model": "tiny"}),
     "grounding": (benchmarks.ContinualVideoLanguage, {"language_model": "tiny", "answers": "span"}),
+    "moments": (benchmarks.ContinualVideoLanguage, {"language_model": "tiny", "answers": "moments"}),
 }
 
 

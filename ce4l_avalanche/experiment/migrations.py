@@ -33,6 +33,15 @@ def _added_settings(run: Stored) -> dict[str, dict[str, Any]]:
             added["HorizonPlugin"] |= {"growth": 1, "centre": 0.0, "viterbi": False}
         if "ContinualAssociation" in added:  # Horizon alone centred the line-ups.
             added["ContinualAssociation"] = {"centre": True}
+    if "ContinualVideoLanguage" in added:
+        rank = run["settings"].get("ContinualVideoLanguage.rank", 4)
+        added["ContinualVideoLanguage"] = {"attention_divisor": float(rank), "start_tokens": False}
+    for owner in ("AFDPlugin", "AFD"):
+        if f"{owner}.questions" in run["settings"]:
+            added[owner] = {"answer_tokens": 8 if run["scenario"] == "grounding" else 1}
+    for owner in ("DERppPlugin", "DERpp"):
+        if f"{owner}.weight" in run["settings"]:
+            added[owner] = {"average_branches": "ContinualSkill" not in added}
     for owner in ("VISTAPlugin", "SPromptPlugin"):
         if f"{owner}.bottleneck" in run["settings"]:
             added[owner] = {"new_classes": False}

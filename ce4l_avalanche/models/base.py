@@ -156,6 +156,10 @@ class AdaptedModel(nn.Module):
         """The outputs that DER++ and LwF match, each [B, ...] and zero on padding. Their squared errors add."""
         return (output,)
 
+    def remembered(self, output: Any) -> tuple[Tensor, ...]:
+        """What DER++ stores and matches, if that is not `distilled`."""
+        return self.distilled(output)
+
     def least_squares(self, design: Features, x: Any, y: Any) -> tuple[Tensor, Tensor]:
         """The task as a regression on `design` [U, 1 or L, D]: rows [N, D] and targets [N, K]."""
         if y.is_floating_point():

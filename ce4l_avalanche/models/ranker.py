@@ -75,6 +75,10 @@ class SkillRanker(AdaptedModel):
     def distilled(self, output: Ranking) -> tuple[Tensor, ...]:
         return output.scores.unbind(1)
 
+    def remembered(self, output: Ranking) -> tuple[Tensor, ...]:
+        """The scores are sums over the branches, and the paper's DER++ takes their mean."""
+        return tuple(scores / BRANCHES for scores in self.distilled(output))
+
     def least_squares(self, design: Features, x: Any, y: Tensor) -> tuple[Tensor, Tensor]:
         assert design.members is not None
         first, second = design.values[design.members[:, :2], 0].unbind(1)

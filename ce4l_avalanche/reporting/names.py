@@ -33,6 +33,7 @@ _METRICS = {
     "top5_recall": "Top-5 recall",
     "top5_recall_present": "Top-5 recall (present)",
     "aued": "AUED",
+    "map": "mAP (mean)",
 }
 _SCENARIOS = {
     "skill": "Skill assessment",
@@ -42,6 +43,7 @@ _SCENARIOS = {
     "anticipation_noun": "Noun anticipation",
     "anticipation_action": "Action anticipation",
     "qa": "Question answering",
+    "moments": "Moment retrieval",
     "steps": "Step recognition",
 }
 
@@ -51,6 +53,8 @@ def method_name(method: str) -> str:
 
 
 def metric_name(metric: str) -> str:
+    if re.fullmatch(r"(map|r\dx)@[\d.]+", metric):
+        return metric.replace("map", "mAP").replace("r", "R")
     return _METRICS.get(metric) or (metric.upper() if re.fullmatch(r"(f1|ed|r\d)@[\d.]+", metric) else metric)
 
 

@@ -24,6 +24,7 @@ _TUNABLE = {
     "ContinualVideoLanguage": (
         *("language_model", "frames", "max_tokens", "hidden", "top", "temperature"),
         *("affordances", "routed", "experts", "rank", "max_rank", "overlap_weight"),
+        *("attention_divisor", "start_tokens"),
     ),
 }
 """These change how a model is built or trained, and neither the samples nor the scoring."""

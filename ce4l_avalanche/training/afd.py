@@ -14,11 +14,12 @@ from ..engine.tasks import current_task, ends_task, starts_task
 from ..errors import InputError, require_range
 from ..evaluation.plugins import marked
 from ..models.base import evaluating
-from ..models.language.model import PAD, Answers, Asked, VideoLanguageModel, pad_prompts
+from ..models.language.model import PAD, SCORES_A_FRAME, Answers, Asked, VideoLanguageModel, pad_prompts
 from .base import Method, MethodStrategy
 from .distillation import make_teacher
 
 DIAGNOSTIC_BATCHES = 8
+DIAGNOSTIC_NUMBERS = 2**25
 
 
 def weak_alignment(log_p: Tensor, y: Answers) -> Tensor:
@@ -43,6 +44,12 @@ def farthest_points(points: Tensor, count: int) -> list[int]:
     return chosen
 
 
+def _choices(model: Any, asked: Asked) -> Tensor:
+    """Logits [B, decisions, options]. For moments, each frame's scores are decisions between yes and no."""
+    logits = model(asked).logits
+    return F.pad(logits.flatten(1)[..., None], (0, 1)) if model.form == "moments" else logits
+
+
 class AFDPlugin(Method):
     """Keeps the affordance head stable, and puts all plasticity in the scheduler.
 
@@ -55,6 +62,7 @@ class AFDPlugin(Method):
     :param growth: before each task an expert's rank grows by floor(growth x (conflict - threshold)), up to the cap.
     :param threshold: the conflict below which no rank grows.
     :param probe_batches: how many batches give the gradient that the conflict is measured on.
+    :param answer_tokens: how many tokens of the previous model's own answer the replay compares.
     """
 
     def __init__(
@@ -68,12 +76,13 @@ class AFDPlugin(Method):
         growth: float = 16.0,
         threshold: float = 0.05,
         probe_batches: int = 2,
+        answer_tokens: int = 8,
     ) -> None:
         require_range(
             0, affordance_weight=affordance_weight, consistency=consistency, replay_weight=replay_weight, growth=growth
         )
         require_range(0, 1, confidence=confidence, threshold=threshold)
-        require_range(1, questions=questions, probe_batches=probe_batches)
+        require_range(1, questions=questions, probe_batches=probe_batches, answer_tokens=answer_tokens)
         require_range(0.01, temperature=temperature)
         super().__init__()
         self.affordance_weight = affordance_weight
@@ -85,6 +94,7 @@ class AFDPlugin(Method):
         self.growth = growth
         self.threshold = threshold
         self.probe_batches = probe_batches
+        self.answer_tokens = answer_tokens
         self.teacher: Any = None
         self.memory: list[list[int]] = []
         """The tokens of past questions. No video and no answer is kept."""
@@ -96,7 +106,10 @@ class AFDPlugin(Method):
         if not isinstance(model, VideoLanguageModel):
             raise InputError("AFD needs a video-language scenario. Use gin/afd_qa.gin or gin/afd_grounding.gin.")
         if model.affordances and not model.verbs:
-            raise InputError("AFD's affordance head learns from verbs. Add segments.csv with a label for each action.")
+            raise InputError(
+                "AFD's affordance head learns from verbs, and this data has none. Add segments.csv with a label for "
+                "each action, or set ContinualVideoLanguage.affordances=False."
+            )
 
     def before_training_exp(self, strategy: Strategy, **kwargs: Any) -> None:
         self.require_model(strategy.model)
@@ -133,17 +146,27 @@ class AFDPlugin(Method):
             loss = loss + self.consistency * F.kl_div(log_p, before, log_target=True, reduction="none").sum(-1).mean()
         return loss
 
+    def _to_follow(self, video: Tensor, prompts: Tensor) -> Tensor | None:
+        """No answer is stored, so the teacher writes one. A single token is compared before any is written."""
+        if self.teacher.form in SCORES_A_FRAME:
+            return None
+        if self.answer_tokens == 1:
+            return prompts.new_zeros(len(prompts), 1)
+        return self.teacher.own_answers(video, prompts, self.answer_tokens)
+
     def replay_loss(self, model: nn.Module, x: Asked) -> Tensor:
-        """On half the batch's videos. Text is compared on the answer's first token, since no answer is stored."""
+        """Old questions about half the batch's videos: the KL at each token of the answer, or each end of a span."""
         video = x.video[: -(-len(x.video) // 2)]
-        prompts = pad_prompts([torch.tensor(self.memory[i]) for i in torch.randint(len(self.memory), (len(video),))])
-        asked = Asked(video, prompts, torch.zeros(len(video), 1, dtype=torch.long)).to(video.device)
+        drawn = torch.randint(len(self.memory), (len(video),))
+        prompts = pad_prompts([torch.tensor(self.memory[i]) for i in drawn]).to(video.device)
         with torch.no_grad():
-            before = self.teacher(asked).logits
-        sure = before.softmax(-1).amax(-1).mean(-1) >= self.confidence
-        soft = [(logits / self.temperature).log_softmax(-1) for logits in (model(asked).logits, before)]
-        divergence = F.kl_div(soft[0], soft[1], log_target=True, reduction="none").sum(-1).mean(-1)
-        return self.temperature**2 * (divergence * sure).mean()
+            asked = Asked(video, prompts, self._to_follow(video, prompts))
+            before = _choices(self.teacher, asked)
+        real = torch.ones_like(before[..., 0]) if asked.answers is None else asked.answers != PAD
+        sure = (before.softmax(-1).amax(-1) * real).sum(1) / real.sum(1) >= self.confidence
+        student, teacher = ((logits / self.temperature).log_softmax(-1) for logits in (_choices(model, asked), before))
+        divergence = F.kl_div(student, teacher, log_target=True, reduction="none").sum(-1)
+        return self.temperature**2 * ((divergence * real).sum(1) / real.sum(1) * sure).mean()
 
     def before_backward(self, strategy: Strategy, **kwargs: Any) -> None:
         if strategy.model.affordances:
@@ -161,7 +184,7 @@ class AFDPlugin(Method):
         with evaluating(model):
             for x, _ in batches(strategy, current_task(strategy, self).dataset):
                 prompts |= dict.fromkeys(tuple(token for token in row if token != PAD) for row in x.prompts.tolist())
-                if len(videos) < DIAGNOSTIC_BATCHES:
+                if len(videos) < DIAGNOSTIC_BATCHES and sum(map(torch.numel, videos)) < DIAGNOSTIC_NUMBERS:
                     videos.append(x.video)
             questions = [list(prompt) for prompt in prompts]
             pooled = torch.cat([model.language.pooled(torch.tensor([q], device=strategy.device)) for q in questions])
@@ -185,9 +208,11 @@ class AFDPlugin(Method):
 
     def state_dict(self) -> dict[str, Any]:
         teacher = None if self.teacher is None else self.teacher.state_dict()
-        return {"teacher": teacher, "memory": self.memory, "history": self.history, "probed": self.probed}
+        learned = {"teacher": teacher, "memory": self.memory, "history": self.history, "probed": self.probed}
+        return learned | {"answer_tokens": self.answer_tokens}
 
     def load_state_dict(self, state: dict[str, Any], strategy: Strategy, stream: Sequence[Any]) -> None:
+        self.answer_tokens = state.get("answer_tokens", 1)  # The first release compared one.
         self.memory = state["memory"]
         self.probed = state["probed"]
         self.history = [gradient.to(strategy.device) for gradient in state["history"]]
@@ -210,6 +235,7 @@ class AFD(MethodStrategy):
         growth: float = 16.0,
         threshold: float = 0.05,
         probe_batches: int = 2,
+        answer_tokens: int = 8,
         **naive: Any,
     ) -> None:
         method = AFDPlugin(
@@ -222,5 +248,6 @@ class AFD(MethodStrategy):
             growth,
             threshold,
             probe_batches,
+            answer_tokens,
         )
         super().__init__(method=method, **naive)

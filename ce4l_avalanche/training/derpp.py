@@ -1,6 +1,6 @@
 """DER++ (Buzzega et al., 2020) under the CE4L protocol."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from ..engine.strategy import Strategy, batches
 from ..engine.tasks import current_task
 from ..errors import require_range
-from ..models.base import distilled, evaluating
+from ..models.base import AdaptedModel, distilled, evaluating
 from .base import MethodStrategy
 from .distillation import squared_error
 from .er import ERPlugin
@@ -33,19 +33,38 @@ class DERppPlugin(ERPlugin):
     :param replay_ratio: the share of each batch that is replaced. Fractions carry over, so at batch size 1
         every fifth step is a replay.
     :param mem_size: a size in samples, in place of `memory_ratio`.
+    :param average_branches: on skill, match the mean of RAAN's branches, as the paper does, and not their sum.
     """
 
     def __init__(
-        self, weight: float = 0.5, memory_ratio: float = 0.2, replay_ratio: float = 0.2, mem_size: int | None = None
+        self,
+        weight: float = 0.5,
+        memory_ratio: float = 0.2,
+        replay_ratio: float = 0.2,
+        mem_size: int | None = None,
+        average_branches: bool = True,
     ) -> None:
         require_range(0, weight=weight)
         super().__init__(memory_ratio, replay_ratio, mem_size)
         self.weight = weight
+        self.average_branches = average_branches
+
+    def _matched(self, model: nn.Module, output: Any) -> tuple[Tensor, ...]:
+        if self.average_branches and isinstance(model, AdaptedModel):
+            return model.remembered(output)
+        return distilled(model, output)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"average_branches": self.average_branches}
+
+    def load_state_dict(self, state: dict[str, Any], strategy: Strategy, stream: Sequence[Any]) -> None:
+        super().load_state_dict(state, strategy, stream)
+        self.average_branches = state.get("average_branches", False)  # The first release stored sums.
 
     def before_backward(self, strategy: Strategy, **kwargs: Any) -> None:
         if not self.replayed:
             return
-        outputs = [output[-len(self.replayed) :] for output in distilled(strategy.model, strategy.mb_output)]
+        outputs = [output[-len(self.replayed) :] for output in self._matched(strategy.model, strategy.mb_output)]
         targets = []
         for part, output in enumerate(outputs):
             stored = torch.stack([_fitted(entry.outputs[part], output[0]) for entry in self.replayed])
@@ -67,7 +86,7 @@ class DERppPlugin(ERPlugin):
         by_sample: list[tuple[Tensor, ...]] = []
         with evaluating(strategy.model):
             for x, _ in batches(strategy, dataset, num_workers):
-                parts = [part.cpu() for part in distilled(strategy.model, strategy.model(x))]
+                parts = [part.cpu() for part in self._matched(strategy.model, strategy.model(x))]
                 by_sample += zip(*parts, strict=True)
         for entry, outputs in zip(new, by_sample, strict=True):
             entry.outputs = [output.clone() for output in outputs]
@@ -83,7 +102,8 @@ class DERpp(MethodStrategy):
         memory_ratio: float = 0.2,
         replay_ratio: float = 0.2,
         mem_size: int | None = None,
+        average_branches: bool = True,
         **naive: Any,
     ) -> None:
-        method = DERppPlugin(weight, memory_ratio, replay_ratio, mem_size)
+        method = DERppPlugin(weight, memory_ratio, replay_ratio, mem_size, average_branches)
         super().__init__(method=method, **naive)

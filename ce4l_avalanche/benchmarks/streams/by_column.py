@@ -42,6 +42,8 @@ class ByColumn(Stream):
     def assign(self, records: Records[Item], columns_of: ColumnsOf, seed: int) -> Records[Item]:
         if self.name == "task":
             named = {item.task for item in records.items}
+            if records.ordered and seed == 0 and type(self).arrange is Stream.arrange:
+                return replace(records, tasks=[task for task in records.tasks or () if task in named])
             return replace(records, tasks=self.arrange(sorted(named & set(records.tasks or named), key=natural), seed))
         assigned = super().assign(records, columns_of, seed)
         spellings: dict[str, str] = {}

@@ -97,7 +97,8 @@ def _holes(spans: Iterable[Span], shapes: Shapes) -> list[str]:
     problems = []
     for file in (file for file in by_file if file in shapes and is_lmdb(file.path)):
         try:
-            LMDBRows(file).require_frames(by_file[file])
+            if isinstance(rows := open_features(file), LMDBRows):
+                rows.require_frames(by_file[file])
         except InputError as error:
             problems.append(str(error))
     return problems

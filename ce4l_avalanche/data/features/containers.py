@@ -1,5 +1,6 @@
 """Reading one video's features from any container, without unpickling anything."""
 
+import io
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -13,13 +14,16 @@ from safetensors import safe_open
 
 from ...errors import InputError
 from ..records import FeatureFile
-from .lazy import BLOCK_ROWS, HDF5Rows, LazyRows, LMDBRows, is_lmdb, kept_axes
+from .lazy import BLOCK_ROWS, HDF5Rows, LazyRows, LMDBRows, is_lmdb, kept_axes, lmdb_value
 
 MAX_FEATURE_ROWS = 2_000_000
 SUFFIXES = (".npy", ".pt", ".npz", ".safetensors", ".h5", ".hdf5", ".pth")
 Rows = np.ndarray | LazyRows
 Entries = Mapping[str, Callable[[], Any]]
 """The arrays in a file by name, each as a function that reads it. A file of one unnamed array has the name ""."""
+_NUMPY_KEYS: list[Any] = [np.dtype, *(type(np.dtype(kind)) for kind in (np.int32, np.int64, np.str_))]
+_NUMPY_KEYS += [(np.int64(0).__reduce__()[0], f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")]
+"""Video ids that came out of pandas are NumPy scalars."""
 
 
 def stamp(path: Path) -> list[int] | None:
@@ -36,7 +40,8 @@ def _as_array(tensor: torch.Tensor) -> np.ndarray:
 
 
 def _torch_entries(path: Path) -> Entries:
-    stored = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+    with torch.serialization.safe_globals(_NUMPY_KEYS):
+        stored = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
     tensors = stored if isinstance(stored, dict) else {"": stored}
     return {str(name): partial(_as_array, value) for name, value in tensors.items() if torch.is_tensor(value)}
 
@@ -140,11 +145,24 @@ def _as_rows(file: FeatureFile, found: Any) -> Rows:
     return array.T if file.channels_first else array
 
 
+def _from_lmdb(file: FeatureFile) -> Rows:
+    """A whole video is a saved .npz, or .npy, under its name. Otherwise each frame has a key."""
+    saved = lmdb_value(file.path, file.key) if file.key else None
+    if saved is None:
+        return LMDBRows(file)
+    with _reading(file.path / file.key):
+        found = np.load(io.BytesIO(saved), allow_pickle=False)
+        if not isinstance(found, np.ndarray):
+            (name,) = ["features"] if "features" in found else found.files
+            found = found[name]
+    return _as_rows(file, found)
+
+
 def open_features(file: FeatureFile) -> Rows:
     """The rows [T, C]. Where the format allows, they are read only as they are sliced."""
     if stamp(file.path) is None:
         raise InputError(f"{file}: feature file is missing. Download or extract it, or point --features at its folder.")
-    rows = LMDBRows(file) if is_lmdb(file.path) else _as_rows(file, _entry(file))
+    rows = _from_lmdb(file) if is_lmdb(file.path) else _as_rows(file, _entry(file))
     if len(rows) > MAX_FEATURE_ROWS:
         raise InputError(f"{file}: has more than the limit of {MAX_FEATURE_ROWS:,} rows. Split the video.")
     return rows

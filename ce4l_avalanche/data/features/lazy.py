@@ -91,9 +91,20 @@ def _cursor(path: Path, in_order: bool = False) -> Iterator[Any]:
         raise InputError(f"{path}: cannot be read as an LMDB ({error}). Download it again.") from None
 
 
+def lmdb_value(path: Path, key: str) -> bytes | None:
+    """What a store with one entry for each video holds under this very `key`."""
+    with _cursor(path, in_order=True) as cursor:
+        return cursor.get(key.encode())
+
+
 def lmdb_prefix(path: Path, video: str) -> str | None:
-    """What comes before the number in the keys of a video's frames, such as "P01_01_frame_". None if it has none."""
+    """What comes before the number in the keys of a video's frames, such as "P01_01_frame_". None if it has none.
+
+    In a store with one entry for each video, it is the whole key.
+    """
     with _cursor(path) as cursor:
+        if cursor.set_key(video.encode()):
+            return video
         for separator in ("_frame_", "/frame_", "/", f"/{Path(video).name}_", "_", "-"):
             prefix = f"{video}{separator}".encode()
             if cursor.set_range(prefix + b"0") and re.fullmatch(re.escape(prefix) + rb"\d+(\.\w+)?", cursor.key()):

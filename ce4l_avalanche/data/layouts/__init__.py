@@ -18,6 +18,8 @@ from .epic_kitchens import EpicKitchens
 from .mstcn import MSTCNData
 from .own import OwnData
 from .ucf101 import UCF101
+from .videoqa import VideoQA
+from .vilco import ViLCo
 
 BUILT_IN: dict[str, type[Layout]] = {
     "MSTCNData": MSTCNData,
@@ -27,6 +29,8 @@ BUILT_IN: dict[str, type[Layout]] = {
     "EGTEA": EGTEA,
     "BEST": BEST,
     "UCF101": UCF101,
+    "VideoQA": VideoQA,
+    "ViLCo": ViLCo,
     "ClassFolders": ClassFolders,
     "OwnData": OwnData,
 }

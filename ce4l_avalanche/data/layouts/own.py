@@ -166,7 +166,7 @@ class OwnData(Layout):
         return checked_pairs(items, self.problems)
 
     def queries(self, form: str) -> Records[Query]:
-        if not (self.root / "queries.csv").exists():
+        if form == "moments" or not (self.root / "queries.csv").exists():
             return super().queries(form)
         segments = self.segments() if (self.root / "segments.csv").exists() else Records[Segment]([])
         narrations = narrations_by_video(by_video(segments))

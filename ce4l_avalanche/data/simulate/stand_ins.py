@@ -87,7 +87,10 @@ def _signals(layout: Layout, dim: int) -> Iterator[Signal]:
         with suppress(UnavailableError):
             yield from read(layout, dim)
             return
-    yield from _of_pairs(layout, dim)
+    try:
+        yield from _of_pairs(layout, dim)
+    except UnavailableError:
+        raise InputError(f"{layout.name} has no segments or pairs, from which stand-in features are made.") from None
 
 
 def _write_frames(file: FeatureFile, rows: np.ndarray, values: np.ndarray) -> None:

@@ -49,8 +49,9 @@ class Experts(nn.Module):
 
 class SchedulerLayer(nn.Module):
     ranks: Tensor
+    divisor: Tensor
 
-    def __init__(self, layer: Any, width: int, hidden: int, experts: int, rank: int, cap: int) -> None:
+    def __init__(self, layer: Any, width: int, hidden: int, divisor: float, experts: int, rank: int, cap: int) -> None:
         super().__init__()
         self.experts = nn.ModuleDict(
             {name: Experts(getattr(layer.self_attn, name), experts, cap) for name in PROJECTIONS}
@@ -59,7 +60,14 @@ class SchedulerLayer(nn.Module):
         self.query, self.out = nn.Linear(width, hidden, bias=False), nn.Linear(hidden, width, bias=False)
         nn.init.zeros_(self.out.weight)
         self.register_buffer("ranks", torch.full((experts,), rank))
-        self.cap, self.scale = cap, rank
+        self.register_buffer("divisor", torch.tensor(float(divisor)))
+        self.cap = cap
+        self.scale = rank
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        """Weights that were stored without a divisor were trained with the first rank in its place."""
+        state_dict.setdefault(f"{prefix}divisor", torch.tensor(float(self.scale)))
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
     def gates(self, pooled: Tensor, routed: bool) -> Tensor:
         # Unrouted, the logits are scaled to zero and not left out, so that the router still has a gradient.
@@ -74,7 +82,7 @@ class SchedulerLayer(nn.Module):
     def attend(self, keys: Tensor, values: Tensor, _: nn.Module, inputs: object, h: Tensor) -> Tensor:
         """Cross-attention to the video. It works at the size of the hidden state, which varies a lot by layer."""
         size = h.detach().square().mean(-1, keepdim=True).sqrt() + 1e-6
-        return h + size * self.out(F.scaled_dot_product_attention(self.query(h / size), keys, values)) / self.scale
+        return h + size * self.out(F.scaled_dot_product_attention(self.query(h / size), keys, values)) / self.divisor
 
     def expert_gradients(self) -> Tensor:
         """[experts, all the entries of its matrices]"""
@@ -84,14 +92,18 @@ class SchedulerLayer(nn.Module):
 class Scheduler(nn.Module):
     """All that the task and replay losses train. That includes the table E_A and the projections W_K and W_V."""
 
-    def __init__(self, language: FrozenLanguageModel, inputs: int, frames: int, hidden: int, **ranks: int) -> None:
+    def __init__(
+        self, language: FrozenLanguageModel, inputs: int, frames: int, hidden: int, divisor: float, **ranks: int
+    ) -> None:
         super().__init__()
         self.table = nn.Parameter(torch.randn(inputs, hidden))
         self.time = nn.Parameter(
             torch.cos(torch.outer(torch.arange(frames) + 0.5, torch.arange(hidden) % 8 + 1) * torch.pi / frames) / 2
         )
         self.keys, self.values = nn.Linear(hidden, hidden), nn.Linear(hidden, hidden)
-        self.layers = nn.ModuleList(SchedulerLayer(layer, language.width, hidden, **ranks) for layer in language.layers)
+        self.layers = nn.ModuleList(
+            SchedulerLayer(layer, language.width, hidden, divisor, **ranks) for layer in language.layers
+        )
 
     @contextmanager
     def steering(self, language: FrozenLanguageModel, tokens: Tensor, prompts: Tensor, routed: bool) -> Iterator[None]:

@@ -61,9 +61,16 @@ class FrozenLanguageModel:
     def _tokens(self, text: str) -> list[int]:
         return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
 
-    def prompt(self, text: str) -> list[int]:
-        start = [self.tokenizer.bos_token_id] if getattr(self.tokenizer, "add_bos_token", False) else []
-        return start + self._tokens(f"{text}\nAnswer:")
+    @functools.cached_property
+    def _start(self) -> list[int]:
+        """What the tokenizer puts before a text by itself, such as the BOS token of Llama and Mistral."""
+        plain, marked = self._tokens("a"), self.tokenizer.encode("a", add_special_tokens=True)
+        return marked[: marked.index(plain[0])]
+
+    def prompt(self, text: str, start_tokens: bool = True) -> list[int]:
+        """Without `start_tokens`, there is a BOS token only if the tokenizer has the flag `add_bos_token`."""
+        flagged = [self.tokenizer.bos_token_id] if getattr(self.tokenizer, "add_bos_token", False) else []
+        return (self._start if start_tokens else flagged) + self._tokens(f"{text}\nAnswer:")
 
     def answer(self, text: str) -> list[int]:
         return [*self._tokens(f" {text}"), self.tokenizer.eos_token_id]

@@ -1,4 +1,4 @@
-"""Answering a question about a clip with text, a time span or a list of steps."""
+"""Answering a question about a clip with text, a time span, several moments or a list of steps."""
 
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
@@ -11,10 +11,11 @@ from torch.nn.utils.rnn import pad_sequence
 from ..base import AdaptedModel, Features, moved
 from .affordance import AffordanceHead, Scheduler
 from .frozen import language_model
+from .spans import one_span_loss
 
-Form = Literal["text", "span", "steps"]
+Form = Literal["text", "span", "moments", "steps"]
 PAD = -100
-SPANS = 5
+SCORES_A_FRAME = {"span": 2, "moments": 3}
 
 
 class Asked(NamedTuple):
@@ -30,8 +31,9 @@ class Asked(NamedTuple):
 
 class Answers(NamedTuple):
     targets: Tensor
-    """Tokens [B, A], or spans [B, 2] as shares of the clip."""
-    texts: tuple[str, ...]
+    """Tokens [B, A], or as shares of the clip, spans [B, 2] or padded moments [B, M, 2]."""
+    texts: tuple[Any, ...]
+    """Each answer, or a tuple of several people's. For moments, the question."""
     windows: Tensor
     """[B, S, L]: the frames of each narration."""
     verbs: Tensor
@@ -43,7 +45,7 @@ class Answers(NamedTuple):
 
 class Reply(NamedTuple):
     logits: Tensor
-    """[B, A, vocabulary] for tokens, or [B, 2, L] for a span's first and last frame."""
+    """[B, A, vocabulary] for tokens. [B, 2, L] for a span's first and last frame; moments add the frames between."""
     affordances: Tensor
     """log P [B, L, V]"""
     texts: tuple[str, ...] | None = None
@@ -76,12 +78,14 @@ class VideoLanguageModel(AdaptedModel):
         temperature: float,
         affordances: bool,
         routed: bool,
+        attention_divisor: float = 4.0,
         **ranks: int,
     ) -> None:
         frozen = language_model(language)
         # Without verbs the head has nothing to name, and learns an arbitrary vocabulary from the answers.
         vocabulary = verbs or 16
-        scheduler = Scheduler(frozen, vocabulary if affordances else width, frames, hidden, **ranks)
+        inputs = vocabulary if affordances else width
+        scheduler = Scheduler(frozen, inputs, frames, hidden, attention_divisor, **ranks)
         super().__init__(AffordanceHead(width, hidden, vocabulary, temperature), scheduler, width)
         self.language = frozen
         self.form = form
@@ -91,34 +95,47 @@ class VideoLanguageModel(AdaptedModel):
         self.affordances = affordances
         self.routed = routed
         self.isolated = False
-        if form == "span":
-            self.head.boundaries = nn.Conv1d(hidden, 2 * hidden, 3, padding=1)
-            self.head.wanted = nn.Sequential(nn.LayerNorm(frozen.width), nn.Linear(frozen.width, 2 * hidden))
+        if rows := SCORES_A_FRAME.get(form):
+            self.head.boundaries = nn.Conv1d(hidden, rows * hidden, 3, padding=1)
+            self.head.wanted = nn.Sequential(nn.LayerNorm(frozen.width), nn.Linear(frozen.width, rows * hidden))
 
     def encode(self, x: Asked) -> Features:
         return Features(x.video)
 
-    def decode(self, features: Features, x: Asked) -> Reply:
+    def _tokens(self, video: Tensor) -> tuple[Tensor, Tensor]:
+        """The tokens [B, L, d] that the language model attends to, and log P."""
         scheduler: Any = self.head
-        _, log_p = self.encoder(features.values)
+        _, log_p = self.encoder(video)
         if self.affordances:
             best, which = (log_p.detach() if self.isolated else log_p).topk(self.top)
-            evidence = torch.zeros_like(best[..., :1].expand_as(log_p)).scatter(
-                -1, which, best.softmax(-1).to(best.dtype)
-            )
+            shares = best.softmax(-1).to(best.dtype)
+            evidence = torch.zeros_like(best[..., :1].expand_as(log_p)).scatter(-1, which, shares)
         else:
-            evidence = F.normalize(features.values, dim=-1)
-        tokens = evidence @ scheduler.table + scheduler.time
+            evidence = F.normalize(video, dim=-1)
+        return evidence @ scheduler.table + scheduler.time, log_p
+
+    def decode(self, features: Features, x: Asked) -> Reply:
+        scheduler: Any = self.head
+        tokens, log_p = self._tokens(features.values)
         with scheduler.steering(self.language, tokens, x.prompts, self.routed):
-            if self.form == "span":
-                wanted = scheduler.wanted(self._states(x.prompts).last_hidden_state[:, -1]).unflatten(1, (2, -1, 1))
-                boundaries = scheduler.boundaries(tokens.mT).unflatten(1, (2, -1))
+            if rows := SCORES_A_FRAME.get(self.form):
+                wanted = scheduler.wanted(self._states(x.prompts).last_hidden_state[:, -1]).unflatten(1, (rows, -1, 1))
+                boundaries = scheduler.boundaries(tokens.mT).unflatten(1, (rows, -1))
                 return Reply((wanted * boundaries).sum(2) / tokens.shape[-1] ** 0.5, log_p)
             if x.answers is None:
-                return self._generate(x.prompts, log_p)
+                written, logits = self._generate(x.prompts, self.max_answer)
+                return Reply(logits, log_p, tuple(map(self.language.text, written.tolist())))
             states = self._states(torch.cat([x.prompts, x.answers[:, :-1]], 1)).last_hidden_state
             logits = self.language.model.get_output_embeddings()(states[:, -x.answers.shape[1] :])
             return Reply(logits * (x.answers != PAD)[..., None], log_p)
+
+    def own_answers(self, video: Tensor, prompts: Tensor, most: int) -> Tensor:
+        """The first tokens [B, at most `most`] that it would write, padded after an answer's end."""
+        scheduler: Any = self.head
+        with scheduler.steering(self.language, self._tokens(video)[0], prompts, self.routed):
+            written, _ = self._generate(prompts, min(most, self.max_answer))
+        ends = (written == self.language.tokenizer.eos_token_id).long()
+        return written.masked_fill(ends.cumsum(1) > ends, PAD)
 
     def _states(self, ids: Tensor, cache: Any = None, generating: bool = False) -> Any:
         real, new = ids != PAD, slice(None if cache is None else -1, None)
@@ -130,16 +147,16 @@ class VideoLanguageModel(AdaptedModel):
             use_cache=generating,
         )
 
-    def _generate(self, prompts: Tensor, log_p: Tensor) -> Reply:
-        """Greedy, up to the length of the longest training answer."""
+    def _generate(self, prompts: Tensor, most: int) -> tuple[Tensor, Tensor]:
+        """Greedy: the new tokens, and the logits of the last."""
         ids, cache, end = prompts, None, self.language.tokenizer.eos_token_id
-        for _ in range(self.max_answer):
+        for _ in range(most):
             output = self._states(ids, cache, generating=True)
             logits = self.language.model.get_output_embeddings()(output.last_hidden_state[:, -1:])
             ids, cache = torch.cat([ids, logits.argmax(-1)], 1), output.cache
             if (ids[:, prompts.shape[1] :] == end).any(1).all():
                 break
-        return Reply(logits, log_p, tuple(map(self.language.text, ids[:, prompts.shape[1] :].tolist())))
+        return ids[:, prompts.shape[1] :], logits
 
     def distilled(self, output: Reply) -> tuple[Tensor, ...]:
         return (output.logits,)
@@ -154,24 +171,4 @@ def token_loss(output: Reply, y: Answers) -> Tensor:
 
 def span_loss(output: Reply, y: Answers, overlap_weight: float = 1.0) -> Tensor:
     """Cross-entropy on the first and last frame, plus `overlap_weight` x (1 - IoU) of the expected span."""
-    frames = output.logits.shape[-1]
-    start, end = (y.targets * frames).unbind(1)
-    bounds = torch.stack([(start + 1e-3).floor(), (end - 1e-3).ceil() - 1], 1).long().clamp(0, frames - 1)
-    first, last = (output.logits.softmax(-1) @ torch.arange(frames).to(output.logits)).unbind(1)
-    shared = (torch.minimum(last + 1, end) - torch.maximum(first, start)).clamp(min=0)
-    overlap = shared / ((last + 1 - first).clamp(min=0) + end - start - shared)
-    entropy = F.cross_entropy(output.logits.flatten(0, 1), bounds.flatten())  # A GPU repeats only the flat form.
-    return 2 * entropy + overlap_weight * (1 - overlap).mean()
-
-
-def best_spans(logits: Tensor) -> Tensor:
-    """[B, 2, L] -> the five likeliest spans [B, 5, 2] as shares of the clip, no two with an IoU above 0.5."""
-    frames = logits.shape[-1]
-    first, last = torch.triu_indices(frames, frames, device=logits.device)
-    scores, chosen = logits[:, 0, first] + logits[:, 1, last], []
-    for _ in range(SPANS):
-        best = scores.argmax(1, keepdim=True)
-        chosen.append(torch.cat([first[best], last[best] + 1], 1))
-        shared = (torch.minimum(last, last[best]) + 1 - torch.maximum(first, first[best])).clamp(min=0)
-        scores = scores.masked_fill(3 * shared > last - first + last[best] - first[best] + 2, -torch.inf)
-    return torch.stack(chosen, 1).double() / frames
+    return one_span_loss(output.logits, y.targets, overlap_weight)

@@ -23,7 +23,7 @@ class EgoExoLearn(EgoExoLearnBenchmarks):
     """The whole data set: its benchmarks, and its questions and moments."""
 
     def queries(self, form: str) -> Records[Query]:
-        if form == "steps":
+        if form in ("steps", "moments"):
             return super().queries(form)
         records = self._read_questions() if form == "text" else self._read_moments()
         held_out = self._held_out({query.clip.file.path.stem for query in records.items})
