@@ -41,7 +41,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     def run_options(add: Any) -> None:
         add("--views", help="the views to train on, such as ego, exo or ego+exo (default: all)")
-        add("--seed", type=int, metavar="N")
+        add("--seed", type=int, metavar="N", help="for the first weights, the shuffling and the task order")
         add("--epochs", type=int, metavar="N", help="for each task")
 
     def layout_option(add: Any) -> None:
@@ -74,19 +74,19 @@ def make_parser() -> argparse.ArgumentParser:
     run_options(add)
 
     add = command("check", "say what a data folder holds, what is wrong, and which scenarios can run")
-    add("folder", type=Path, metavar="DIR")
+    add("folder", type=Path, metavar="DIR", help="the data folder")
     add("--features", type=Path, metavar="DIR", help="the features' folder or file, if not in the data folder")
     layout_option(add)
 
     add = command("simulate", "write a data folder with stand-in features")
-    add("out", type=Path, metavar="OUT")
+    add("out", type=Path, metavar="OUT", help="a new folder")
     add("--annotations", type=Path, metavar="DIR", help="a data set, for its real labels (default: invented ones)")
     split_option(add)
     add("--scenario", metavar="NAME", help="only what this scenario needs (default: all)")
     add("--dim", type=int, default=64, metavar="N", help="the features' width (default: 64)")
 
     add = command("extract", "turn videos into features")
-    add("folder", type=Path, metavar="DIR")
+    add("folder", type=Path, metavar="DIR", help="the data folder")
     add(
         "--encoder",
         default="ViT-B-16:openai",
@@ -103,11 +103,11 @@ def make_parser() -> argparse.ArgumentParser:
     add("--redo", action="store_true", help="extract again what the first release extracted")
     layout_option(add)
     add("--batch-size", type=int, default=32, metavar="N", help="frames at once (default: 32)")
-    add("--device", choices=["auto", "cpu", "cuda"], default="auto")
+    add("--device", choices=["auto", "cpu", "cuda"], default="auto", help="default: auto")
 
     add = command("predict", "apply a finished run to new features or videos")
-    add("run", type=Path, metavar="RUN")
-    add("files", type=Path, nargs="+", metavar="FILE")
+    add("run", type=Path, metavar="RUN", help="the folder of the run")
+    add("files", type=Path, nargs="+", metavar="FILE", help="feature files or videos")
     add("--out", type=Path, default=Path("predictions"), metavar="DIR", help="default: predictions")
     add(
         "--fps",
@@ -118,11 +118,11 @@ def make_parser() -> argparse.ArgumentParser:
     add("--device", choices=["auto", "cpu", "cuda"], default="cpu", help="default: cpu")
 
     add = command("export", "save a finished run as a torch.export program, which runs without this package")
-    add("run", type=Path, metavar="RUN")
+    add("run", type=Path, metavar="RUN", help="the folder of the run")
     add("--out", type=Path, metavar="PATH", help="a .pt2 file, or a folder for model.pt2 (default: RUN)")
 
     add = command("routers", "compare routers and mixtures on a finished VISTA run, without training")
-    add("run", type=Path, metavar="RUN")
+    add("run", type=Path, metavar="RUN", help="the folder of the run")
     data_options(add)
 
     add = command("grid", "run scenarios x methods x views x seeds, here or on Slurm")
@@ -134,7 +134,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--sweep", action="append", default=[], metavar="Name.param=[a,b]", help="one more axis; may repeat")
     data_options(add)
     split_option(add)
-    add("--epochs", type=int, metavar="N")
+    add("--epochs", type=int, metavar="N", help="for each task")
     add("--out", type=Path, default=Path("runs"), metavar="DIR", help="default: runs")
     add("--jobs", type=int, metavar="N", help="runs at a time (default: one for each GPU; on Slurm, 256)")
     add("--slurm", action="store_true", help="submit one job array")
@@ -143,10 +143,11 @@ def make_parser() -> argparse.ArgumentParser:
     add("--dry-run", action="store_true", help="print the commands and stop")
     add("--status", action="store_true", help="print each run's state and stop")
 
-    command("report", "make tables and plots of the finished runs below DIR")("folder", type=Path, metavar="DIR")
+    add = command("report", "make tables and plots of the finished runs below DIR")
+    add("folder", type=Path, metavar="DIR", help="the report is written into DIR/report")
 
     add = command("doctor", "print versions and devices, and check that a GPU computes what the CPU does")
-    add("--device", choices=["auto", "cpu", "cuda"], default="auto")
+    add("--device", choices=["auto", "cpu", "cuda"], default="auto", help="default: auto")
     add("--scenarios", nargs="+", metavar="NAME", help="default: all")
     add("--speed-ups", nargs="*", metavar="NAME", help="of resident, fused, bf16 and compile (default: all)")
     return parser

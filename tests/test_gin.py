@@ -216,6 +216,7 @@ def test_a_call_gives_an_instance_and_a_macro_works_in_a_dict(mine, tmp_path):
         ("Forwarding.rnak = 3", "Did you mean 'rank'"),
         ("Mine.train_epochs = 3", "unknown gin name 'Mine.train_epochs'"),
         ("ContinualSegmentation.head = @Segmenter\nSegmenter.width = 3", "follows from the data"),
+        ("Run.layout = @EGTEA\nEGTEA.split = 2", "Use Run.split"),
         ("import absent", "No module named 'absent'. Put it beside the gin file"),
     ],
 )

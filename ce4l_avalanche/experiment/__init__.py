@@ -1,4 +1,4 @@
-"""Gin, runs, checkpoints, grids and reports."""
+"""Start a run, go on from one, open one, and save checkpoints in a loop of your own."""
 
 from .api import continue_run, run
 from .checkpoint import CheckpointPlugin

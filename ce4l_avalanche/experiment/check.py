@@ -72,11 +72,17 @@ def check(layout: Layout, scenarios: Sequence[Benchmark]) -> tuple[str, bool]:
     for scenario in scenarios:
         alike[type(scenario), scenario.needs].append(scenario)
     audit = FeatureAudit(layout.how_to_get_features)
+    names_by_verdict = defaultdict(list)
     for group in alike.values():
         layout.problems = list(of_every_scenario)
         verdict, details = _judge(group[0], layout, audit, said)
-        lines += [f"\n{', '.join(scenario.name for scenario in group)}: {verdict}", *details]
+        names = [scenario.name for scenario in group]
+        if details:
+            lines += [f"\n{', '.join(names)}: {verdict}", *details]
+        else:
+            names_by_verdict[verdict] += names
         problems += layout.problems
+    lines += [f"\n{', '.join(names)}: {verdict}" for verdict, names in names_by_verdict.items()]
 
     problems = list(dict.fromkeys(problems))
     if problems:

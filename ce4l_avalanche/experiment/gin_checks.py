@@ -10,6 +10,7 @@ from typing import Any, Literal
 from avalanche.training.templates import BaseTemplate, SupervisedTemplate
 
 from ..benchmarks import Benchmark
+from ..data import Layout
 from ..errors import InputError, suggest
 from ..parts import Parameters, constructors, parameters
 from .gin_files import Binding
@@ -24,13 +25,15 @@ _PLAIN_TYPES = (int, float, bool, str, type(None), Path)
 def _given_by_the_run(target: Any) -> set[str]:
     if isinstance(target, type) and issubclass(target, Benchmark):
         return set(parameters(Benchmark))
+    if isinstance(target, type) and issubclass(target, Layout):
+        return set(parameters(Layout))
     if isinstance(target, type) and issubclass(target, BaseTemplate):
         return {"method", *parameters(SupervisedTemplate)}
     return set()
 
 
 def bindable(target: Any) -> Parameters:
-    """The parameters that gin may set. Those of a scenario's data and of a strategy's loop come from `Run`."""
+    """The parameters that gin may set. Those that say where the data is, and a strategy's loop, come from `Run`."""
     closed = _given_by_the_run(target)
     if entry := registration(target):
         closed |= set(entry.denylist or ())

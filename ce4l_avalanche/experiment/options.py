@@ -11,7 +11,39 @@ Part = Callable[..., Any]
 
 @dataclass
 class Run:
-    """docs/configuration.md describes each. Where a value is None, the scenario or the data chooses."""
+    """What to run, and on what. Where a value is None, the scenario or the data chooses.
+
+    :param scenario: a `Benchmark` class, such as `@ContinualSegmentation`. The scenario's gin file sets it.
+    :param method: the method's name in results and folders. The method's gin file sets it, with the next two.
+    :param strategy: an Avalanche strategy.
+    :param plugins: the strategy's plugins, such as `[@VISTAPlugin]`.
+    :param data: the data folder; also `--data`. The default is `$CE4L_DATA`, or else the simulated demo.
+    :param features: where the features are, if not in the data folder; also `--features`.
+    :param layout: the `Layout` that reads the folder. Name it to settle a tie, or to bind its settings.
+    :param split: which of the data set's splits; also `--split`.
+    :param views: the views to train on, joined by "+"; also `--views`. The default is all.
+    :param tasks: the tasks in training order. `3` means `'task3'`. The default is an order drawn from the seed.
+    :param stream: how samples become tasks, such as `@ByClass()`.
+    :param later_views: the first task trains on all of `views`, and later ones only on these.
+    :param shots: the training samples of each class in each task.
+    :param blur: the share of each task's training samples that move to other tasks.
+    :param online: make one pass, in pieces of this many samples. True is the batch size.
+    :param holdout: the share of the training videos that become the val split.
+    :param val_only: score no test stream, as in tuning.
+    :param continues: a finished run to go on from; also `--from`.
+    :param seed: sets the first weights and the shuffling; also `--seed`.
+    :param order_seed: sets the task order alone. The default is `seed`.
+    :param epochs: for each task; also `--epochs`.
+    :param batch_size: in training.
+    :param eval_batch_size: in scoring. The scores do not depend on it.
+    :param score_every: score all tasks after every n-th task, and at the end. The final scores stay the same, but
+        above 1, forgetting, transfer and the incremental average are unknown.
+    :param device: "cpu", "cuda", or "auto", which takes CUDA if there is one; also `--device`.
+    :param deterministic: ask torch for repeatable GPU runs.
+    :param workers: processes that load batches. They are worth having for raw video.
+    :param checkpoint_minutes: how often to save within a task. 0 saves after every step.
+    :param import_paths: more folders to look for modules in.
+    """
 
     scenario: Part | None = None
     method: str | None = None

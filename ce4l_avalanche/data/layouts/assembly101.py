@@ -40,7 +40,7 @@ class Phase:
 
 
 class Assembly101(Published):
-    """A video is one camera's view of one phase, and the views of a phase share a `take`.
+    """Assembly101. A video is one camera's view of one phase, and the views of a phase share a `take`.
 
     The tasks are the two phases. `ByClass` and `ByColumn("camera")` work too. The views are ego and exo, unless a
     run names single cameras: v1 to v8, and e1 to e4.

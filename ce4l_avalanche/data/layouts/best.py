@@ -15,7 +15,7 @@ from ..records import SPLITS, Pair, Records, Segment, Span, Video
 
 
 class BEST(ClipsOnly):
-    """The tasks are its five skills."""
+    """BEST, for ranking skill. The tasks are its five skills."""
 
     name = "BEST"
     scenarios = "skill"

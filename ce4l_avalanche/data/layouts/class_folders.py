@@ -21,7 +21,7 @@ def _split_folders(root: Path) -> dict[Path, str]:
 
 
 class ClassFolders(WholeClips):
-    """A clip is a video file, a folder of numbered images, or a feature file [T, C].
+    """A tree <split>/<class>/<clip>. A clip is a video file, a folder of numbered images, or a feature file [T, C].
 
     :param fps: the frame rate of folders of images.
     """

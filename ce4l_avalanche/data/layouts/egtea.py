@@ -8,7 +8,7 @@ from ..fields import chosen_split
 
 
 class EGTEA(ActionTables):
-    """The tasks are the seven recipes. `ByColumn("participant")` works too. The split is by segment, not by video.
+    """EGTEA Gaze+. The tasks are its seven recipes, or `ByColumn("participant")`. Its split is by segment.
 
     :param label: the classes of recognition. Anticipation goes by its own `target`.
     :param fps: the rate at which the tables count frames, and the features have rows. RULSTM's code takes 30.

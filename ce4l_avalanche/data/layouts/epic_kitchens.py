@@ -12,7 +12,7 @@ RULSTM = {"train": "training.csv", "val": "validation.csv"}
 
 
 class EpicKitchens(ActionTables):
-    """The tasks are the participants who have both training and val segments. `ByColumn("year")` works too.
+    """EPIC-KITCHENS-100. The tasks are the participants with both training and val segments, or `ByColumn("year")`.
 
     :param label: the classes of recognition. Anticipation goes by its own `target`.
     :param fps: the features' rows a second, if they are not RULSTM's 30.

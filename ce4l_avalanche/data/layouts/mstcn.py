@@ -35,7 +35,7 @@ def _from_name(name: str) -> tuple[str, str, float | None, dict[str, str]]:
 
 
 class MSTCNData(Layout):
-    """Tasks and views come from videos.csv or, for Breakfast, GTEA and 50 Salads, from the names of the files.
+    """MS-TCN's folders. Tasks and views come from videos.csv or, for Breakfast, GTEA and 50 Salads, from file names.
 
     :param fps: the rows a second, which anticipation and planning need. videos.csv may give it too.
     """

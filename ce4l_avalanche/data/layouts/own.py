@@ -22,6 +22,8 @@ def _listed(cell: str) -> tuple[str, ...]:
 
 
 class OwnData(Layout):
+    """Your own data: videos.csv and segments.csv, with videos or features."""
+
     name = "own data"
 
     @classmethod

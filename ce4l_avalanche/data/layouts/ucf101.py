@@ -21,7 +21,7 @@ def _lists_in(root: Path) -> Path | None:
 
 
 class UCF101(WholeClips):
-    """Split 1 is the default, as in TCD. Clips that were cut from one video form a `group`."""
+    """UCF101. Split 1 is the default, as in TCD. Clips that were cut from one video form a `group`."""
 
     name = "UCF101"
     numbered_splits = True

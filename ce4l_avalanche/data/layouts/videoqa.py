@@ -56,7 +56,7 @@ def _folders(root: Path) -> dict[str, Path]:
 
 
 class VideoQA(ClipsOnly):
-    """Each data set is a task."""
+    """DAM's six VideoQA data sets, or some of them. Each is a task."""
 
     name = "VideoQA"
     scenarios = "questions with a text as the answer (qa)"

@@ -20,7 +20,7 @@ TEST_SHARE = 0.2
 
 
 class EgoExoLearn(EgoExoLearnBenchmarks):
-    """The whole data set: its benchmarks, and its questions and moments."""
+    """EgoExoLearn's repository: its benchmarks, and its questions and moments."""
 
     def queries(self, form: str) -> Records[Query]:
         if form in ("steps", "moments"):

@@ -45,7 +45,7 @@ def _in_words(label: str) -> str:
 
 
 class ViLCo(ClipsOnly):
-    """NLQ is the scenario grounding, with a task for each template. MQ is moments, with five tasks of 22 classes."""
+    """ViLCo-Bench. NLQ is grounding, with a task for each template. MQ is moments, with five tasks of 22 classes."""
 
     name = "ViLCo-Bench"
     scenarios = "grounding (NLQ) and moments (MQ)"
