@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import gc
 import io
 import json
 import sys
@@ -233,6 +234,7 @@ def _is_out_of_memory(error: Exception) -> bool:
 def serve() -> None:
     """The process from which `grid` and `tune` start their runs."""
     warnings.filterwarnings("ignore", "no QP solver found")
+    gc.disable()  # The imports leave little garbage, and looking for it takes a quarter of their time.
     from .experiment import launcher
 
     launcher.serve(main)

@@ -140,7 +140,9 @@ def commands() -> Iterator[str]:
         for action in parser._actions:
             if action.dest not in ("help", "imports"):
                 value = "{" + ",".join(action.choices) + "}" if action.choices else action.metavar
-                rows.append([f"`{' '.join(filter(None, [*action.option_strings, value]))}`", action.help % vars(action)])
+                rows.append(
+                    [f"`{' '.join(filter(None, [*action.option_strings, value]))}`", action.help % vars(action)]
+                )
         yield f"### ce4l {name}"
         yield parser.description[0].upper() + parser.description[1:] + "."
         yield table(["Argument", "Meaning"], rows)

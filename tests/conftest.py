@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -59,6 +60,11 @@ def forget_users_modules(tmp_path_factory, monkeypatch):
     for name, module in list(sys.modules.items()):
         if str(getattr(module, "__dict__", {}).get("__file__")).startswith(folders):
             del sys.modules[name]
+
+
+def pytest_collection_finish():
+    """Otherwise each full garbage collection searches all of torch, transformers and Avalanche."""
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

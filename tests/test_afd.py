@@ -175,7 +175,7 @@ def test_a_checkpoint_of_the_first_release_keeps_its_ways(data, llama, tmp_path)
         return (
             strategy,
             benchmark,
-            (benchmark.samples.prompts[0][0], layer.divisor.item(), strategy.method.answer_tokens),
+            (benchmark.samples.prompts[0][0], layer.divisor, strategy.method.answer_tokens),
         )
 
     strategy, benchmark, ways = restored()

@@ -29,7 +29,7 @@ def test_our_heads_pass():
 @pytest.mark.parametrize("name", training.BUILT_IN)
 def test_our_methods_pass(name, data):
     scenario = "qa" if name == "AFDPlugin" else "recognition"
-    sizes = {"size": 64} if name == "HorizonPlugin" else {}
+    sizes = {"size": 64} if name in ("HorizonPlugin", "RanPACPlugin") else {}
     check_method(partial(training.BUILT_IN[name], **sizes), [SCENARIOS[scenario](data)])
 
 

@@ -52,6 +52,8 @@ def test_commands_parse_and_their_settings_load(ce4l):
         arguments = cli.make_parser().parse_args(words)
         if words[0] == "run" and not arguments.earlier:
             assert not load_settings(arguments.gin, arguments.bind).unused
+        elif words[0] == "grid" and arguments.slurm:  # It names LaViLa's weights, which are not here.
+            assert "lavila.pth: weights file is missing" in ce4l(*words, "--dry-run", code=2)
         elif words[0] == "grid" and not arguments.status:
             assert "pending" in ce4l(*words, "--dry-run", "--data=data/EgoExoLearn", "--seeds=0")
 

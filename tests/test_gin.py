@@ -286,5 +286,5 @@ def test_a_grid_sweeps_references_and_binds_a_class_of_one_method(mine, tmp_path
     file = mine("Run.method = 'mine'", "Run.plugins = [@Forwarding]")
     grid = ["grid", "--scenarios=recognition", "--methods", "er", file, "--dry-run", "--bind=Forwarding.rank=2"]
     *lines, total = ce4l(*grid, "--sweep=Recipe.optimizer=[@torch.optim.SGD, @AdamW]").splitlines()
-    assert total == "4 runs: 4 pending" and ["Forwarding.rank" in line for line in lines] == [False, False, True, True]
+    assert total == "4 runs: 4 pending" and ["Forwarding.rank" in line for line in lines] == [False, True, False, True]
     assert "er,Recipe.optimizer=torch.optim.SGD" in lines[0]

@@ -1,6 +1,7 @@
 """Rules of the protocol that would change a published score without breaking anything."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from ce4l_avalanche import training
 from ce4l_avalanche.benchmarks import ContinualAssociation, ContinualSegmentation
 from ce4l_avalanche.evaluation.scoring import score
 from ce4l_avalanche.experiment.execution import evaluate
+from ce4l_avalanche.models.slots.readout import windows
 from ce4l_avalanche.training.distillation import make_teacher
 
 from footage import data_folder
@@ -173,8 +175,15 @@ def test_horizon_widens_its_penalty_for_steps_that_overlap():
         def solve(self, penalty):
             return penalty, None
 
-    plugin = training.HorizonPlugin(chunks=3, reach=2)
-    assert (plugin._solve(Sums(), dense=False), plugin._solve(Sums(), dense=True)) == ("likeliest", 2.0 * 3 * 5)
+    def weights_of(dense):
+        found = []
+        slot = SimpleNamespace(arguments={"dense": dense}, windows=windows(3, 2, 1), set_weights=found.append)
+        plugin = training.HorizonPlugin()
+        plugin.sums = Sums()
+        plugin._solve(slot)
+        return found
+
+    assert (weights_of(dense=False), weights_of(dense=True)) == (["likeliest"], [2.0 * 3 * 5])
 
 
 def test_evaluation_leaves_the_trainings_random_numbers_alone(data):

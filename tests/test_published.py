@@ -62,7 +62,7 @@ def test_assembly101s_counts(tmp_path, ce4l):
     assert [len(layout.anticipation(kind).classes) for kind in ("verb", "noun")] == [11, 61]
     printed = ce4l("check", folder)
     assert printed.index("2,414,473") < printed.index("167 test sequences have no public labels")
-    assert "segmentation: cannot run" in printed and "TSM features" in printed
+    assert re.search(r"segmentation.*: cannot run.*TSM features", printed)
 
 
 def test_epic_kitchens_counts(tmp_path):
@@ -338,7 +338,7 @@ def test_a_videos_csv_above_the_labels_and_the_wrong_gin_file(tmp_path, ce4l):
     (folder / "videos.csv").write_text("video,split\nP09_01,test\nP09_02,train\n")
     printed = ce4l("check", folder)
     assert "2 videos take their split from videos.csv" in printed
-    assert "planning: cannot run. " in printed and "has labels only for recognition and anticipation" in printed
+    assert re.search(r"planning.*: cannot run.*has labels only for recognition and anticipation", printed)
     files = ["--gin=gin/datasets/egtea.gin", "--gin=gin/methods/er.gin"]
     assert "does not hold the files of EGTEA" in ce4l("run", *files, "--data", folder, code=2)
 

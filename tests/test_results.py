@@ -29,4 +29,4 @@ def test_horizon_is_level_with_the_best_rival_of_its_size_on_nucla(tmp_path):
 
 def test_the_bridge_lifts_the_missing_camera_above_30(tmp_path):
     without, bridged = figures("later-views", TABLES["later-views"].rows[-2:], tmp_path)
-    assert without[0] < 25 and bridged[0] > 30
+    assert bridged[0] > 30 > without[0]

@@ -133,7 +133,7 @@ def test_ctrl_c_or_a_full_disk_leaves_the_last_checkpoint(data, tmp_path, ce4l, 
 
     def save_once(tensors, path, metadata, original=checkpoint_file.save_file):
         original(tensors, path, metadata)
-        if path.with_suffix("").exists():
+        if (tmp_path / "broken/checkpoint.safetensors").exists():
             os.truncate(path, 100)
             raise error
 

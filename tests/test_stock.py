@@ -137,7 +137,8 @@ def test_stock_parts_run_predict_and_report_from_gin(data, tmp_path, ce4l):
         assert run.results["scores"]["test_ego"]["top1"]["final"] == approx(by_hand)
         assert run.results["cost"]["storage_floats"] is None
     ce4l("report", tmp_path)
-    assert all(f"| {name}" in (tmp_path / "report/report.md").read_text(encoding="utf-8") for name in FROM_GIN)
+    report = (tmp_path / "report/report.md").read_text(encoding="utf-8").lower()
+    assert all(f"| {name}" in report for name in FROM_GIN)
 
 
 def test_an_interrupted_stock_run_begins_again(data, tmp_path, ce4l, monkeypatch):

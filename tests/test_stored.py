@@ -132,7 +132,7 @@ def test_a_grid_knows_its_finished_runs_and_finishes_the_other(data, tmp_path, c
     ce4l("report", folder)
     text = (folder / "report/report.md").read_text("utf-8")
     # Old and new runs share one table, and are averaged.
-    assert text.count("\n## ") == 1 and re.search(r"er \(.*ratio=0.25\) \| [*\d.]+ ±", text)
+    assert text.count("\n## ") == 1 and re.search(r"ER \(.*ratio=0.25\)\S* \| [*\d.]+ ±", text)
 
 
 def test_extracted_features_and_a_run_on_them(tmp_path, ce4l):

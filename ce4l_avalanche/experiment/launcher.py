@@ -5,6 +5,7 @@ since a fork would inherit either in a broken state. A run ends when its server'
 the command that started it, however that dies.
 """
 
+import gc
 import importlib
 import json
 import os
@@ -94,6 +95,8 @@ def serve(main: Any) -> None:
         signal.signal(number, signal.SIG_IGN)
     for name in _IMPORTED_LATE:
         importlib.import_module(name)
+    gc.freeze()  # A run's collector then neither searches nor copies what was imported.
+    gc.enable()
     for line in sys.stdin:
         arguments, log = json.loads(line)
         if sys.platform != "linux":  # Elsewhere, forking is missing or unsafe.

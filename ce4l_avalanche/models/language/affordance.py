@@ -49,7 +49,6 @@ class Experts(nn.Module):
 
 class SchedulerLayer(nn.Module):
     ranks: Tensor
-    divisor: Tensor
 
     def __init__(self, layer: Any, width: int, hidden: int, divisor: float, experts: int, rank: int, cap: int) -> None:
         super().__init__()
@@ -60,13 +59,18 @@ class SchedulerLayer(nn.Module):
         self.query, self.out = nn.Linear(width, hidden, bias=False), nn.Linear(hidden, width, bias=False)
         nn.init.zeros_(self.out.weight)
         self.register_buffer("ranks", torch.full((experts,), rank))
-        self.register_buffer("divisor", torch.tensor(float(divisor)))
+        self.divisor = float(divisor)
         self.cap = cap
         self.scale = rank
 
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        """Weights that are stored without a divisor were trained with the first rank in its place."""
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if self.divisor != self.scale:
+            destination[f"{prefix}divisor"] = torch.tensor(self.divisor)
+
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        """Weights that were stored without a divisor were trained with the first rank in its place."""
-        state_dict.setdefault(f"{prefix}divisor", torch.tensor(float(self.scale)))
+        self.divisor = float(state_dict.pop(f"{prefix}divisor", self.scale))
         super()._load_from_state_dict(state_dict, prefix, *args)
 
     def gates(self, pooled: Tensor, routed: bool) -> Tensor:
