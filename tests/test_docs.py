@@ -1,5 +1,7 @@
 """The manual's examples."""
 
+import importlib
+import pkgutil
 import re
 import shlex
 import shutil
@@ -8,16 +10,21 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import ce4l_avalanche
 from ce4l_avalanche import cli
 from ce4l_avalanche.data.simulate.folder import demo_folder
+from ce4l_avalanche.experiment.catalogue import OURS
 from ce4l_avalanche.experiment.config import load_settings
 
 from helpers import ROOT, results, run_arguments
+from reference import PAGE, reference
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def blocks(language, pages=PAGES):
+def blocks(language):
+    """test_tutorials.py follows the tutorials."""
+    pages = [page for page in PAGES if not page.name.startswith("tutorial")]
     pattern = re.compile(rf"^```{language}\n(.*?)^```", re.MULTILINE | re.DOTALL)
     return [(page.name, block) for page in pages for block in pattern.findall(page.read_text(encoding="utf-8"))]
 
@@ -85,3 +92,15 @@ def test_links_lead_somewhere():
             linked = page.parent / target if target else page
             headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.MULTILINE) if anchor else []
             assert linked.exists() and (not anchor or anchor in [h.lower().replace(" ", "-") for h in headings]), target
+
+
+def test_the_reference_is_current():
+    assert PAGE.read_text(encoding="utf-8") == reference(), "Run python scripts/reference.py."
+
+
+def test_the_reference_has_every_public_name_and_gin_name():
+    headings = set(re.findall(r"^### (.*)", PAGE.read_text(encoding="utf-8"), re.MULTILINE))
+    packages = [name for _, name, _ in pkgutil.iter_modules(ce4l_avalanche.__path__) if name != "__main__"]
+    modules = [importlib.import_module(f"ce4l_avalanche.{name}") for name in packages]
+    public = {name for module in modules for name in getattr(module, "__all__", ())}
+    assert (public | set(OURS)) - headings == {"Naive", "JointTraining"}
