@@ -233,7 +233,7 @@ def test_runs_that_differ_are_never_averaged(tmp_path, template, table):
     assert sorted(cells["mean"]) == [0, 1, 2, 3, 4] and cells.runs.nunique() == 3
     assert "vista (VISTAPlugin.rank=4, Run.epochs=2)" in cells.index and cells.runs.str.contains("SIMULATED").sum() == 1
     text = (tmp_path / "report/report.md").read_text(encoding="utf-8")
-    assert "1 runs repeat another's" in text and "damaged JSON" in text
+    assert "another run's settings and seed: 1." in text and "damaged JSON" in text
 
 
 @pytest.mark.parametrize(("official", "published"), [(True, [45.35, "†"]), (False, ["", ""])])

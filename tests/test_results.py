@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from result_tables import CLOSED_FORM, HORIZON, TABLES
+from result_tables import CLOSED_FORM, HORIZON, TABLES, with_aids
 from results import markdown
 
 from helpers import SHARED, shared
@@ -30,3 +30,9 @@ def test_horizon_is_level_with_the_best_rival_of_its_size_on_nucla(tmp_path):
 def test_the_bridge_lifts_the_missing_camera_above_30(tmp_path):
     without, bridged = figures("later-views", TABLES["later-views"].rows[-2:], tmp_path)
     assert bridged[0] > 30 > without[0]
+
+
+def test_the_aids_help_the_nearest_class_mean_too(tmp_path):
+    ncm = CLOSED_FORM[0]
+    plain, aided = figures("gtea", [ncm, with_aids(ncm)], tmp_path)
+    assert aided[0] > plain[0] + 3 and aided[1] > plain[1]

@@ -62,6 +62,23 @@ def test_horizon_centres_videos_but_not_clips(data):
         assert torch.allclose(strategy.model.eval()(x).exp(), strategy.model(x + 2).exp(), atol=1e-3) == unmoved
 
 
+def test_horizon_does_not_centre_what_the_scenario_has_centred(data):
+    readouts = []
+    for centre in (False, 0.9):
+        benchmark = SCENARIOS["segmentation"](data, centre=centre)
+        strategy = make(Horizon, benchmark, size=64, penalty=1.0)
+        strategy.train(benchmark.train_stream)
+        readouts.append(strategy.model.slot.weights)
+    assert_close(*readouts, atol=1e-3, rtol=0)
+
+
+def test_a_report_names_the_aids_that_horizon_has_by_itself(data, tmp_path, ce4l):
+    ce4l(*run_arguments("segmentation", "horizon", data, tmp_path / "run", "--bind=ContinualSegmentation.viterbi=True"))
+    ce4l("report", tmp_path)
+    text = (tmp_path / "report/report.md").read_text(encoding="utf-8")
+    assert "HorizonPlugin.centre=0.9" in text and "HorizonPlugin.viterbi" not in text
+
+
 @pytest.mark.parametrize("method", [JointTraining, LwF, DERpp])
 def test_the_scenarios_viterbi_counts_each_task_once_and_leaves_the_training_alone(data, method):
     trained = []

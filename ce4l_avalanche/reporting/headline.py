@@ -8,7 +8,7 @@ from .columns import Column, at, cell, lines_of, score_column, summaries, values
 from .document import Cell, Summary, Table
 from .intervals import MIN_PAIRS, Gap, Ranking, rank
 from .names import metric_name
-from .settings import commonest, listed, only, varying
+from .settings import commonest, listed, only, own_aids, varying
 from .study import MAX_LISTED, Row, Study
 
 GAP = "Gap to best (95%)"
@@ -117,7 +117,8 @@ def _footnotes(rows: Sequence[Row], views: str) -> tuple[dict[str, str], list[st
         runs = row.on(views).values()
         changed |= set(next(iter(runs))["changed"])
         apart = {name: value for name, value in row.tuning.items() if usual.get(name, ...) != value}
-        remarks = [listed(row.own | apart), *dict.fromkeys(caveat for run in runs for caveat in run["caveats"])]
+        remarks = [listed(row.own | own_aids(next(iter(runs))) | apart)]
+        remarks += dict.fromkeys(caveat for run in runs for caveat in run["caveats"])
         if len(devices) > 1:
             remarks.append("timed on " + " and ".join(sorted({run["cost"]["device"] for run in runs})))
         if any(remarks):

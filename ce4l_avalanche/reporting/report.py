@@ -87,7 +87,7 @@ def _notes(study: Study) -> list[str]:
         notes.append(f"It continues a run that learned {', '.join(run['continues']['tasks'])}.")
     notes += [f"Note: {note}." for note in run["data"]["notes"]]
     if study.left_out:
-        notes.append(f"{study.left_out} runs repeat another's settings and seed, and are left out.")
+        notes.append(f"Left out for repeating another run's settings and seed: {study.left_out}.")
     return notes
 
 

@@ -14,9 +14,10 @@ Values = dict[str, Any]
 _OF_THE_METHOD = {"Run.method", "Run.strategy", "Run.plugins"}
 _OF_THE_REPEAT = {"Run.seed", "Run.order_seed", "Run.views", "ByClass.order"}
 _HEAD_SIZES = ("hidden", "relation")
+_AIDS = ("centre", "viterbi")
 _TUNABLE = {
     "Run": ("epochs", "batch_size"),
-    "ContinualSegmentation": ("smoothing", "stages", "layers", "channels", "centre", "viterbi"),
+    "ContinualSegmentation": ("smoothing", "stages", "layers", "channels", *_AIDS),
     "ContinualRecognition": _HEAD_SIZES,
     "ContinualAnticipation": _HEAD_SIZES,
     "ContinualPlanning": _HEAD_SIZES,
@@ -75,6 +76,13 @@ def sort_settings(run: Results) -> Sorted:
         else:
             kinds.own[name] = value
     return kinds
+
+
+def own_aids(run: Results) -> Values:
+    """The method's settings that give it an aid which the scenario offers to all, and has switched off."""
+    kinds = sort_settings(run)
+    off = {name.rpartition(".")[2] for name, value in kinds.tuning.items() if not value} & set(_AIDS)
+    return {name: value for name, value in kinds.own.items() if value and name.rpartition(".")[2] in off}
 
 
 def tell_namesakes_apart(runs: Sequence[Results]) -> None:

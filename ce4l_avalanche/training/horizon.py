@@ -30,7 +30,8 @@ class HorizonPlugin(ReadoutMethod):
     :param penalty: the ridge penalty. By default the marginal likelihood chooses it.
     :param adapt_encoder: whether an encoder that has weights trains on task 1, before it freezes.
     :param growth: for segmentation, each mean further out covers about this many times as many steps.
-    :param centre: for segmentation, the share of each video's mean feature that is subtracted.
+    :param centre: for segmentation, the share of each video's mean feature that is subtracted. If the scenario
+        centres the videos, its share holds instead.
     :param viterbi: for segmentation, decode with the counts of which class followed which.
     :param bridge: under `later_views`, teach the views that a task lacks through a map learned from paired clips.
     """
@@ -67,12 +68,14 @@ class HorizonPlugin(ReadoutMethod):
             return []
         return [
             "Horizon's bridge has no clips that are paired across views, so it cannot teach the views that later tasks "
-            "lack. Recognition and segmentation pair the videos that share a value in a take column of videos.csv"
+            "lack. It needs an early task that is trained on two views. Recognition and segmentation then pair the "
+            "videos that share a value in a take column of videos.csv"
         ]
 
     def _slot_arguments(self, model: AdaptedModel) -> dict[str, Any]:
         ordered = model.classes if self.viterbi and isinstance(model, Segmenter) else 0
-        return {"size": self.size, "centre": self.centre, "ordered": ordered, "centres_lineups": False}
+        centre = 0.0 if isinstance(model, Segmenter) and model.centre else self.centre
+        return {"size": self.size, "centre": centre, "ordered": ordered, "centres_lineups": False}
 
     def _add(self, rows: Tensor, targets: Tensor) -> None:
         self.sums = self.sums or Sums.like(rows)

@@ -27,8 +27,11 @@ class NCMPlugin(ClassMeans):
         return {"unit": True}
 
     def _solve(self, slot: LinearReadout) -> None:
-        """The logits are -|r - mean|^2 over the mean of that in training: a scale, which changes no ranking."""
+        """The logits are those of round Gaussians, with the spread that the training samples have around their means.
+
+        That scale changes no ranking. But Viterbi decoding weighs probabilities, and would ignore flat ones.
+        """
         counts = self.sums["counts"]
         cosine = self.sums["rows"].norm(dim=0).sum() / counts.sum().clamp(min=1)
-        sharpness = 1 / (1 - cosine).clamp(min=1e-3)
+        sharpness = slot.length / 2 / (1 - cosine).clamp(min=1e-3)
         slot.set_classes(sharpness * F.normalize(self._means, dim=0), -sharpness.expand(len(counts)), counts > 0)
