@@ -173,8 +173,10 @@ def _grid(arguments: argparse.Namespace) -> int:
     use_gpus = arguments.device != "cpu"
     if arguments.scenarios or arguments.preset or arguments.methods:
         cells = _plan_grid(arguments)
-    elif not arguments.status or not (cells := grid.stored_cells(out)):
+    elif not arguments.status:
         raise InputError("Give --scenarios or --preset, or --status with the --out of an earlier grid.")
+    elif not (cells := grid.stored_cells(out)):
+        raise InputError(f"{out}: holds no grid. Give --status the --out of an earlier grid.")
     if arguments.status or arguments.dry_run:
         print(grid.status_view(cells, commands=arguments.dry_run))
         return 0

@@ -58,3 +58,9 @@ def test_bad_input_to_predict(data, tmp_path, ce4l):
     np.save(tmp_path / "wide.npy", np.ones((4, 50)))
     assert "Save them as [time, 12]" in ce4l("predict", tmp_path, tmp_path / "wide.npy", code=2)
     assert "does not know their encoder" in ce4l("predict", tmp_path, "clip.mp4", code=2)
+
+
+def test_a_grids_folder_is_not_mistaken_for_a_run_nor_an_empty_one_for_a_grid(data, tmp_path, ce4l):
+    assert "holds no grid" in ce4l("grid", "--status", "--out", tmp_path, code=2)
+    (tmp_path / "grid.json").write_text('{"format": 1, "runs": []}')
+    assert "Name one of its runs" in ce4l("predict", tmp_path, data / "features/t0_ego2.npy", code=2)

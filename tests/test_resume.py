@@ -113,6 +113,7 @@ def test_a_users_plugin_that_watches_epochs_is_saved_between_them(data, tmp_path
     assert read_checkpoint(tmp_path / "saved")["clock"]["train_iterations"] == steps_saved
 
 
+@pytest.mark.pictures
 def test_scoring_less_often_keeps_the_final_scores(data, tmp_path, ce4l, monkeypatch):
     ce4l(*run_arguments("recognition", "vista", data, tmp_path / "always"))
     arguments = run_arguments("recognition", "vista", data, tmp_path / "seldom", "--bind=Run.score_every=2")
@@ -123,6 +124,8 @@ def test_scoring_less_often_keeps_the_final_scores(data, tmp_path, ce4l, monkeyp
     assert seldom["matrix"] == [[None] * 3, *always["matrix"][1:]] and seldom["final"] == always["final"]
     assert seldom["forgetting"] is None and seldom["average_incremental"] is None
     ce4l("report", tmp_path)
+    report = (tmp_path / "report/report.md").read_text(encoding="utf-8")
+    assert report.count("\n## ") == 1 and "VISTA (score\\_every=2)" in report
     assert "Remove Run.score_every" in ce4l(*arguments, "--bind=Run.online=True", code=2)
 
 

@@ -9,7 +9,7 @@ from ce4l_avalanche.cli import main
 from ce4l_avalanche.experiment import run
 from ce4l_avalanche.experiment.tuning import Tuning
 
-from helpers import SHRINK, logged, results
+from helpers import SHRINK, edit, logged, results
 
 FILES = ["gin/scenarios/recognition.gin", "gin/methods/joint.gin"]
 RATE = "--space=ContinualRecognition.lr=loguniform(1e-5, 1e-1)"
@@ -51,6 +51,9 @@ def test_a_search_side_by_side_and_its_best_file_in_run_and_grid(data, tmp_path,
     grid = ["grid", "--methods", out / "best.gin", "--seeds", 0, 1, "--out", tmp_path / "grid", "--dry-run"]
     assert "2 runs: 2 pending" in ce4l(*grid) and "2 runs" in ce4l(*grid, "--scenarios=recognition")
     assert "Leave out --scenarios" in ce4l(*grid, "--scenarios=planning", code=2)
+    assert "ncm.gin names no scenario" in ce4l(*grid, "--methods", out / "best.gin", "ncm", code=2)
+    edit(out / "best.gin", "Run.views = None", "Run.views = 'ego'")
+    assert "tuned/ego/seed1" in ce4l(*grid)
 
 
 def test_test_videos_have_no_say(own, tmp_path, ce4l, in_process):

@@ -1,6 +1,7 @@
 """`ce4l export`: a finished run as a `torch.export` program, which needs torch alone."""
 
 import json
+import warnings
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -49,7 +50,9 @@ def _traced(program: _Program, width: int) -> torch.export.ExportedProgram:
     program(example)
     try:
         length = {"rows": {0: torch.export.Dim.DYNAMIC}}
-        traced = torch.export.export(program, (example,), dynamic_shapes=length, strict=False)
+        with warnings.catch_warnings():  # The adapters note their last routing, which the program does not need.
+            warnings.filterwarnings("ignore", "The tensor attributes? .* assigned during export")
+            traced = torch.export.export(program, (example,), dynamic_shapes=length, strict=False)
         saved = traced.module()
         for rows in others:
             torch.testing.assert_close(saved(rows).softmax(-1), program(rows).softmax(-1), atol=1e-2, rtol=0)

@@ -60,6 +60,8 @@ class RunFolder:
 
     def read_results(self) -> dict[str, Any]:
         if not self.results.exists():
+            if (self.path / "grid.json").exists():
+                raise InputError(f"{self.path}: is a grid. Name one of its runs: a folder such as .../seed0 inside it.")
             raise InputError(f"{self.path}: has no results.json, so it is not a finished run. Finish the run first.")
         return _read(self.results)
 

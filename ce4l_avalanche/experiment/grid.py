@@ -1,5 +1,6 @@
 """`ce4l grid`: many runs, on this machine or as one Slurm job array."""
 
+import itertools
 import shlex
 import shutil
 import subprocess
@@ -94,11 +95,12 @@ def status_view(cells: Sequence[Cell], commands: bool = False) -> str:
 
 def run_locally(cells: Sequence[Cell], jobs: int | None, use_gpus: bool) -> int:
     """Returns how many runs did not finish."""
+    ended = itertools.count(1)
     with launching(jobs, len(cells), use_gpus) as launch:
 
         def work(cell: Cell) -> bool:
             code = cell(launch)
-            print(f"{cell.status():<12}{cell.out}", file=sys.stderr)
+            print(f"[{next(ended)}/{len(cells)}] {cell.status():<12}{cell.out}", file=sys.stderr)
             return code != 0
 
         pool = ThreadPoolExecutor(max(1, launch.jobs))

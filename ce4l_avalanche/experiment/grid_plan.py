@@ -56,13 +56,15 @@ def _folder_name(method: Path, swept: Sequence[str]) -> str:
     return ",".join([_name(method), *(re.sub(r"[^\w.=+-]+", "_", text.replace("@", "")).strip("_") for text in swept)])
 
 
-def _require_one_scenario(files: Sequence[Path]) -> None:
+def _require_one_scenario(files: Sequence[Path], binds: Sequence[str]) -> None:
     """A complete file, such as best.gin, names its own scenario, and would silently replace the grid's."""
     named = []
     for file in files:
         bindings = [statement for statement in read_statements([file]) if isinstance(statement, Binding)]
         chosen = [b.value for b in bindings if (b.owner, b.parameter) == ("Run", "scenario")]
         named += [getattr(value, "name", "").rpartition(".")[2] for value in chosen[-1:]]
+    if not named and len(files) == 1 and not any("Run.scenario" in text for text in binds):
+        raise InputError(f"{files[0].name} names no scenario. Give the grid --scenarios and --data.")
     if len(set(named)) > 1:
         raise InputError(f"{files[-1]}: is for {named[-1]}, and not {named[0]}. Leave out --scenarios.")
 
@@ -101,8 +103,8 @@ class GridPlan:
         for scenario, swept, method in itertools.product(self.views, itertools.product(*axes), self.methods):
             files = [*([_gin("scenarios", scenario)] if scenario else []), _gin("methods", method)]
             binds = {f"--bind {text!r}": text for text in (*self.binds, *swept)}
+            _require_one_scenario(files, self.binds)
             trial = load_settings(files, list(binds.values()), every_module, **self.flags)
-            _require_one_scenario(files)
             idle = {binding.where: binding for binding in trial.unused}
             kept = [text for where, text in binds.items() if where not in idle]
             unused |= idle
@@ -134,7 +136,8 @@ class GridPlan:
         arguments += [f"--import={name}" for name in self.imports]
         arguments += [f"--bind={text}" for text in binds]
         arguments += [f"--{name}={value}" for name, value in options.items() if value is not None]
-        out = RunFolder(folder / (view or "all") / f"seed{run.seed}")
+        tuned_on = run.views if files[-1].name == "best.gin" else None
+        out = RunFolder(folder / (view or tuned_on or "all") / f"seed{run.seed}")
         if out.holds_progress():
             settings.keep_released(out.read_description())
         try:

@@ -16,7 +16,7 @@ _OF_THE_REPEAT = {"Run.seed", "Run.order_seed", "Run.views", "ByClass.order"}
 _HEAD_SIZES = ("hidden", "relation")
 _AIDS = ("centre", "viterbi")
 _TUNABLE = {
-    "Run": ("epochs", "batch_size"),
+    "Run": ("epochs", "batch_size", "score_every"),
     "ContinualSegmentation": ("smoothing", "stages", "layers", "channels", *_AIDS),
     "ContinualRecognition": _HEAD_SIZES,
     "ContinualAnticipation": _HEAD_SIZES,
@@ -28,7 +28,7 @@ _TUNABLE = {
         *("attention_divisor", "start_tokens"),
     ),
 }
-"""These change how a model is built or trained, and neither the samples nor the scoring."""
+"""These change how a model is built or trained, and neither the samples nor the meaning of a final score."""
 
 
 class Sorted(NamedTuple):
