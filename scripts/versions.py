@@ -95,8 +95,7 @@ def profiled_run(*arguments: str) -> dict[str, float]:
     from avalanche.logging import TensorboardLogger
     from avalanche.training import Naive
 
-    from ce4l_avalanche.evaluation.plugins import ScoreMetric
-    from ce4l_avalanche.evaluation.routing import RouterMetric
+    from ce4l_avalanche.evaluation import figures
     from ce4l_avalanche.experiment.checkpoint import CheckpointPlugin
 
     seconds: dict[str, float] = defaultdict(float)
@@ -125,8 +124,8 @@ def profiled_run(*arguments: str) -> dict[str, float]:
     charge("scoring", Naive, "eval")
     charge("checkpoints", CheckpointPlugin, "_save")
     charge("logging", TensorboardLogger, "log_metrics")
-    charge("logging", ScoreMetric, "_pictures")
-    charge("logging", RouterMetric, "_pictures")
+    for drawing in ("heat_map", "residual_plot", "timelines"):
+        charge("logging", figures, drawing)
     _ce4l("run", *arguments)
     book()
     return seconds
