@@ -72,7 +72,7 @@ def check(layout: Layout, scenarios: Sequence[Benchmark]) -> tuple[str, bool]:
     for scenario in scenarios:
         alike[type(scenario), scenario.needs].append(scenario)
     audit = FeatureAudit(layout.how_to_get_features)
-    names_by_verdict = defaultdict(list)
+    names_by_verdict: dict[str, list[str]] = defaultdict(list)
     for group in alike.values():
         layout.problems = list(of_every_scenario)
         verdict, details = _judge(group[0], layout, audit, said)
