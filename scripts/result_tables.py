@@ -112,6 +112,7 @@ TABLES = {
             Row("Joint, MS-TCN++", "joint", [*SHORT, "ContinualSegmentation.head=@MSTCNPlus"]),
             Row("Joint, ASFormer", "joint", [*SHORT, "ContinualSegmentation.head=@ASFormer"]),
             *map(with_aids, CLOSED_FORM),
+            with_aids(Row("SLDA, `shrinkage=0.5`", "slda", ["SLDAPlugin.shrinkage=0.5"])),
             HORIZON,
         ],
         POOLED,
