@@ -211,7 +211,7 @@ class ScoreMetric(BenchmarkMetric):
             return None
         headline = self.benchmark.metrics[0].name
         stages = range(learned + 1, len(self.record.stages) + self._mid_experience)
-        earlier = [self.record.row(stream, stage, headline)[task] for stage in stages]
+        earlier = [self.record.cell(stream, stage, task, headline) for stage in stages]
         return max((value / 100 - now for value in earlier if value is not None), default=None)
 
     def after_eval(self, strategy: Strategy) -> list[MetricValue]:

@@ -107,6 +107,11 @@ class Record:
             return [None] * len(self.columns(stream).names)
         return [None if scores is None else scores[metric] for scores in by_task]
 
+    def cell(self, stream: str, stage: int, task: int, metric: str) -> float | None:
+        """One entry of a `row`."""
+        by_task = self.scores.get(stream, {}).get(str(stage), {}).get("tasks")
+        return None if by_task is None or by_task[task] is None else by_task[task][metric]
+
     def so_far(self, stream: str, stage: int, metric: str, seen: list[int] | None = None) -> float | None:
         """The score after a stage, over the tasks or classes seen by then."""
         columns = self.columns(stream)

@@ -1,6 +1,6 @@
 """The residual adapter, and running each sample through those that it chose."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import torch
@@ -52,6 +52,14 @@ def _mix_gathered(folded: Callable[[int], Folded], values: Tensor, weights: Tens
     return mixed
 
 
+def _linear_by_group(x: Tensor, sizes: list[int], weights: Sequence[Tensor], biases: Sequence[Tensor]) -> Tensor:
+    """The first `sizes[0]` samples go through the first layer, and so on. Flat rows make each call cheaper."""
+    rows_of_sample = x.shape[1:-1].numel()
+    groups = x.flatten(0, -2).split([size * rows_of_sample for size in sizes])
+    outputs = [F.linear(*layer) for layer in zip(groups, weights, biases, strict=True)]
+    return torch.cat(outputs).unflatten(0, x.shape[:-1])
+
+
 def _mix_chosen(folded: Callable[[int], Folded], values: Tensor, weights: Tensor) -> Tensor:
     """The samples are sorted by adapter, and each adapter runs only on those that chose it."""
     owners, rows = (weights.T > 0).nonzero().unbind(1)
@@ -59,11 +67,9 @@ def _mix_chosen(folded: Callable[[int], Folded], values: Tensor, weights: Tensor
         return torch.full_like(values, torch.nan)
     used, sizes = (part.tolist() for part in owners.unique_consecutive(return_counts=True))
     picked = values.index_select(0, rows)
-    changes = []
-    for index, normed in zip(used, F.layer_norm(picked, values.shape[-1:]).split(sizes), strict=True):
-        down, down_bias, up, up_bias = folded(index)
-        changes.append(F.linear(F.gelu(F.linear(normed, down, down_bias)), up, up_bias))
-    shares = weights[rows, owners, None, None, None] * (picked + torch.cat(changes))
+    downs, down_biases, ups, up_biases = zip(*map(folded, used), strict=True)
+    hidden = F.gelu(_linear_by_group(F.layer_norm(picked, values.shape[-1:]), sizes, downs, down_biases))
+    shares = weights[rows, owners, None, None, None] * (picked + _linear_by_group(hidden, sizes, ups, up_biases))
     return torch.zeros_like(values).index_add_(0, rows, shares.to(values.dtype))
 
 
