@@ -1,11 +1,13 @@
 import gc
 import os
+import random
 import sys
 
 # The tests run in parallel, and results are compared bit for bit across processes.
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ.pop("CE4L_DATA", None)
 
+import numpy as np
 import pytest
 import torch
 
@@ -22,6 +24,9 @@ def cache(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def seeded():
+    """Avalanche draws from all three generators."""
+    random.seed(0)
+    np.random.seed(0)
     torch.manual_seed(0)
 
 
