@@ -4,8 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
-from rapidfuzz.distance import Levenshtein
-from rapidfuzz.process import cpdist
 
 from ..errors import InputError
 
@@ -50,6 +48,25 @@ def sample_plans(probabilities: np.ndarray, rng: np.random.Generator) -> np.ndar
     return (draws * cumulative[:, None, :, -1:] >= cumulative[:, None]).sum(-1)
 
 
+def _prefix_distances(plans: np.ndarray, targets: np.ndarray) -> list[np.ndarray]:
+    """For z = 1 to 8, the Levenshtein distances [K, N] between the first z steps of the plans and of their targets.
+
+    They are the diagonal of the usual table, which is filled here for all the plans at once.
+    """
+    planned, true = np.ascontiguousarray(plans.T), np.ascontiguousarray(targets.T)
+    above = [np.full(planned.shape[1:], j, dtype=np.uint8) for j in range(len(true) + 1)]
+    diagonal = []
+    for i, step in enumerate(planned, start=1):
+        row = [above[0] + 1]
+        for j, true_step in enumerate(true, start=1):
+            substituted = above[j - 1] + (step != true_step)
+            inserted_or_deleted = np.minimum(row[j - 1], above[j]) + 1
+            row.append(np.minimum(substituted, inserted_or_deleted))
+        diagonal.append(row[i])
+        above = row
+    return diagonal
+
+
 def planning_scores(plans: ArrayLike, targets: ArrayLike) -> dict[str, float]:
     """`ed@8` and `aued` for candidate `plans` [N, K, 8] against `targets` [N, 8]. Lower is better.
 
@@ -59,11 +76,8 @@ def planning_scores(plans: ArrayLike, targets: ArrayLike) -> dict[str, float]:
     plans, targets = np.asarray(plans), np.asarray(targets)
     if plans.ndim != 3 or plans.shape[::2] != targets.shape or plans.shape[2] != 8 or not plans.size:
         raise InputError(f"Got shapes {plans.shape} and {targets.shape}. Give [N, K, 8] and [N, 8].")
-    candidates, truths = plans.reshape(-1, 8), targets.repeat(plans.shape[1], 0)
-    curve = []
-    for z in range(1, 9):
-        distances = cpdist(candidates[:, :z].tolist(), truths[:, :z].tolist(), scorer=Levenshtein.distance)
-        curve.append(100 * float(distances.reshape(plans.shape[:2]).min(1).mean()) / z)
+    distances = _prefix_distances(plans, targets)
+    curve = [100 * float(by_candidate.min(0).mean()) / z for z, by_candidate in enumerate(distances, start=1)]
     return {"ed@8": curve[-1], "aued": (sum(curve) - (curve[0] + curve[-1]) / 2) / 7}
 
 
