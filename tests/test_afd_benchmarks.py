@@ -235,6 +235,38 @@ def test_each_gin_file_runs_afd_and_reports_the_published_figure(tmp_path, ce4l,
     assert "answer" in answer or all(0 <= start < end <= 25 for start, end in answer["spans"])
 
 
+def test_a_moment_is_asked_for_by_any_spelling_of_its_class(tmp_path, ce4l):
+    data = write_mq(tmp_path / "data")
+    files = ["--gin=gin/datasets/vilco_mq.gin", "--gin=gin/methods/joint.gin", "--epochs=1"]
+    small = [f"--bind=ContinualVideoLanguage.{bind}" for bind in ("language_model='tiny'", "frames=16")]
+    ce4l("run", *files, *small, f"--data={data}", f"--out={tmp_path}/run")
+    run = load_run(tmp_path / "run")
+
+    def ask(question):
+        return run.predict(data / "features/c16.pt", question=question)[0]["scores"]
+
+    assert ask("wash_/_wipe_1") == ask("Wash or wipe 1") == ask("When: wash or wipe 1?") != ask("When: wash_/_wipe_1?")
+    with pytest.raises(InputError, match="The nearest are 'stir 4'"):
+        ask("stirr 4")
+
+
+def test_a_part_of_a_benchmark_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr(tasks, "CLIPS_A_CLASS", 0)
+    layout = open_layout(write_nlq(write_mq(tmp_path)))
+    assert "has 3 tasks, not the benchmark's 13" in " ".join(layout.queries("span").notes)
+    assert "not the benchmark's" not in " ".join(layout.queries("moments").notes)
+    path = tmp_path / "ego4d_clip_annotations_v2.json"
+    path.write_text(json.dumps({name: c for name, c in json.loads(path.read_text()).items() if name[1] != "4"}))
+    assert "has 4 tasks, not the benchmark's 5" in " ".join(open_layout(tmp_path).queries("moments").notes)
+
+
+def test_transposed_features_of_equally_long_clips(tmp_path):
+    for path in write_mq(tmp_path).glob("features/*.pt"):
+        torch.save(torch.zeros(12, 240), path)
+    with pytest.raises(InputError, match=r"seems to be \[channels, time\]"):
+        open_layout(tmp_path).queries("moments")
+
+
 def test_both_of_vilcos_benchmarks_in_one_folder_and_no_pickle_is_read(tmp_path, monkeypatch, ce4l):
     write_nlq(write_mq(tmp_path))
     monkeypatch.setattr(pickle, "load", None)

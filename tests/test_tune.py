@@ -64,6 +64,15 @@ def test_test_videos_have_no_say(own, tmp_path, ce4l, in_process):
     assert results(tmp_path / "before", "tune.json")["trials"] == results(tmp_path / "after", "tune.json")["trials"]
 
 
+def test_tuning_on_the_only_held_out_split_is_named(own, tmp_path, ce4l, in_process):
+    assert "Score it on test" in ce4l(*tune(own, tmp_path / "with_test", RATE, "--trials=1"))
+    (own / "videos.csv").write_text((own / "videos.csv").read_text().replace(",test", ",val"))
+    printed = ce4l(*tune(own, tmp_path / "val", RATE, "--trials=1", holdout=False))
+    assert "flatters" in printed and "Score it on val" in printed
+    assert "flatters" in (tmp_path / "val/best.gin").read_text()
+    assert "flatters" not in ce4l(*tune(own, tmp_path / "holdout", RATE, "--trials=1"))
+
+
 def test_a_resumed_search_equals_an_unbroken_one(data, tmp_path, ce4l, in_process, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt

@@ -10,6 +10,7 @@ from rapidfuzz.distance import Levenshtein
 from torch import Tensor
 
 from ..data.layout import Layout
+from ..data.questions import moment_question
 from ..data.records import Query, Records
 from ..errors import InputError, require_choice, require_range
 from ..evaluation import moments
@@ -62,9 +63,10 @@ METRICS = {
 
 
 class ContinualVideoLanguage(Benchmark):
-    """Answer questions about video with AFD's model. x is `Asked`, y `Answers`, and the output a `Reply`.
+    """Answer questions about video with AFD's model. It needs the `afd` extra.
 
-    It needs the `afd` extra.
+    x holds the `video` [B, frames, C] and the tokens of the `prompts`, y the true answers, and the output `logits`
+    and, in evaluation, the `texts` that the model wrote.
 
     :param data: the data folder. None is the simulated demo.
     :param answers: "text", "span", "moments" (any number of spans) or "steps".
@@ -196,7 +198,10 @@ class ContinualVideoLanguage(Benchmark):
         return held_out
 
     def prediction_info(self) -> Info:
-        return super().prediction_info() | {"max_tokens": self._max_tokens, "start_tokens": self._start_tokens}
+        info = super().prediction_info() | {"max_tokens": self._max_tokens, "start_tokens": self._start_tokens}
+        if self._form == "moments":
+            info["questions"] = sorted({query.question for query in self.items})
+        return info
 
     @classmethod
     def predict(
@@ -204,8 +209,8 @@ class ContinualVideoLanguage(Benchmark):
     ) -> list[dict[str, Any]]:
         if not question:
             raise InputError("This run answers questions. Ask one with --question.")
-        if info["model"]["form"] == "moments" and not question.startswith("When: "):
-            question = f"When: {question}?"
+        if info["model"]["form"] == "moments":
+            question = moment_question(question, info["questions"])
         prompt = load_language_model(info["model"]["language"]).prompt(question, info.get("start_tokens", False))
         if len(prompt) > info["max_tokens"]:
             raise InputError(f"The question takes {len(prompt)} tokens, more than {info['max_tokens']}. Shorten it.")

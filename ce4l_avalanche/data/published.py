@@ -28,6 +28,8 @@ class Published(Layout):
     A subclass writes `is_here` in place of `recognises`, and passes each video through `described`.
     """
 
+    manual = "docs/datasets.md"
+
     def __init__(self, root: Path, features: Path | None = None, split: str | int | None = None) -> None:
         super().__init__(root, features, split)
         self._features_given = features is not None

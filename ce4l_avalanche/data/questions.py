@@ -1,5 +1,6 @@
 """Questions built from labelled segments, for data that brings none."""
 
+import difflib
 import functools
 import random
 import zlib
@@ -9,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..errors import UnavailableError
+from ..errors import InputError, UnavailableError
 from .records import Item, Narration, Query, Question, Records, Segment, Span, Video
 
 CHOICES = 20
@@ -101,6 +102,27 @@ def template_queries(
 def _ask(narrations: tuple[Narration, ...], group: Sequence[Segment], question: str, **answer: Any) -> Query:
     clip = replace(max((segment.span for segment in group), key=lambda span: span.stop or 0), start=group[0].span.start)
     return Query(*group[0].place, clip, question, narrations=narrations, **answer)
+
+
+def in_words(label: str) -> str:
+    """Such as "stir or move dish", for Ego4D's "stir_/_move_dish"."""
+    return " ".join(label.strip('"').replace("/", " or ").replace("_", " ").split())
+
+
+def moment_question(name: str, known: Sequence[str]) -> str:
+    """The one of the `known` questions that asks for the class `name`. A whole question is taken as it is."""
+    if name.startswith("When: "):
+        return name
+    if (exact := f"When: {name}?") in known:
+        return exact
+    classes = {question.removeprefix("When: ").removesuffix("?"): question for question in known}
+    alike = [label for label in classes if in_words(label).casefold() == in_words(name).casefold()]
+    if len(alike) != 1:
+        nearest = ", ".join(map(repr, difflib.get_close_matches(name, classes, cutoff=0)))
+        raise InputError(
+            f"{name!r} is not a class of this run. The nearest are {nearest}. To ask it anyway, write {exact!r}."
+        )
+    return classes[alike[0]]
 
 
 def moment_queries(

@@ -23,6 +23,7 @@ from .space import Axis, parse_axis
 
 FORMAT = 1
 RANDOM_TRIALS = 8
+NO_TEST = "This data has no test split, so runs report the samples that judge the trials, which flatters their scores."
 Trial = dict[str, Any]
 """Its `params`, its `state` ("running", "finished" or "failed"), and its `score` on val."""
 
@@ -42,6 +43,13 @@ def val_score(results: dict[str, Any], metric: str) -> float:
     trained = [name for view in results["views"].split("+") if (name := f"val_{view}") in streams]
     scores = [streams[name][metric]["final"] for name in trained or streams]
     return fmean(score for score in scores if score is not None)
+
+
+def _caution(holdout: float | None, layouts_holdout: float | None) -> str:
+    """For data without a test split. If the layout holds val out of training, `Run.holdout` takes those videos."""
+    if layouts_holdout:
+        return NO_TEST
+    return "" if holdout else f"{NO_TEST} To keep them unseen, tune with --bind Run.holdout=0.2."
 
 
 @dataclass
@@ -82,6 +90,10 @@ class Tuning:
         by_name = {metric.name: metric for metric in benchmark.metrics}
         metric = self.metric or benchmark.metrics[0].name
         require_choice("--metric", metric, by_name)
+        self._has_test = any(
+            stream.startswith("test") and any(rows.values()) for stream, rows in benchmark.rows.items()
+        )
+        self._caution = "" if self._has_test else _caution(settings.run.holdout, benchmark.layout.holdout)
         self._seed = settings.run.seed
         self._defaults = settings.defaults()
         search = {"space": [vars(axis) for axis in self._axes], "metric": metric, "better": by_name[metric].better}
@@ -165,8 +177,10 @@ class Tuning:
         data = "SIMULATED val" if search["simulated"] else "val"
         summary = f"The best of {len(finished)} trials has {search['metric']} {best['score']:.2f} on {data}"
         config = self._settings(tried).gin(without={"Run.holdout", "Run.val_only"})
-        write_text(self.out / "best.gin", f"# {' '.join(summary.split())}.\n{config}")
-        return f"{summary}, with {', '.join(tried)}.\nScore it on test with: ce4l run --gin {self.out / 'best.gin'}"
+        caution = f" {self._caution}".rstrip()
+        write_text(self.out / "best.gin", f"# {' '.join(summary.split())}.{caution}\n{config}")
+        command = f"Score it on {'test' if self._has_test else 'val'} with: ce4l run --gin {self.out / 'best.gin'}"
+        return f"{summary}, with {', '.join(tried)}.{caution}\n{command}"
 
     def run(self, trials: int, jobs: int | None) -> str:
         """Go on until there are so many `trials` in all, write best.gin, and return a summary."""
@@ -174,6 +188,8 @@ class Tuning:
         require_range(1, jobs=jobs)
         _optuna()
         wanted = self._check()
+        if self._caution:
+            print(f"Warning: {self._caution}", file=sys.stderr)
         with RunFolder(self.out).locked():
             search = self._open(wanted)
             self._search(search, trials, jobs)

@@ -107,8 +107,8 @@ class AFDPlugin(Method):
             raise InputError("AFD needs a video-language scenario. Use gin/afd_qa.gin or gin/afd_grounding.gin.")
         if model.affordances and not model.verbs:
             raise InputError(
-                "AFD's affordance head learns from verbs, and this data has none. Add segments.csv with a label for "
-                "each action, or set ContinualVideoLanguage.affordances=False."
+                "AFD's affordance head learns from verbs, and this data has none: no labelled segments, and no common "
+                "English verb in a benchmark's queries. Add them, or set ContinualVideoLanguage.affordances=False."
             )
 
     def before_training_exp(self, strategy: Strategy, **kwargs: Any) -> None:

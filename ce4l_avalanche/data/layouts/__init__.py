@@ -110,9 +110,10 @@ def open_layout(
     given = user_path(data)
     root = _data_folder(given, layout and class_of(layout))
     layout = layout or _recognise(root)
-    if issubclass(class_of(layout), Published) and not class_of(layout).is_here(root):
-        raise InputError(f"{root}: does not hold the files of {class_of(layout).name}. See docs/datasets.md.")
-    if split is not None and not class_of(layout).numbered_splits:
+    kind = class_of(layout)
+    if issubclass(kind, Published) and not kind.is_here(root):
+        raise InputError(f"{root}: does not hold the files of {kind.name}. Give them as --data, as {kind.manual} says.")
+    if split is not None and not kind.numbered_splits:
         raise InputError(f"{root}: this data has no numbered splits. Leave out the split setting.")
     if features is None and not any(root.glob("features*")) and any(given.glob("features*")):
         features = given

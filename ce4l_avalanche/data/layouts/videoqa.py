@@ -56,9 +56,13 @@ def _folders(root: Path) -> dict[str, Path]:
 
 
 class VideoQA(ClipsOnly):
-    """DAM's six VideoQA data sets, or some of them. Each is a task."""
+    """DAM's six VideoQA data sets, or some of them. Each is a task.
+
+    Each has a folder, such as `iVQA`, with its CSV tables and `clipvitl14.pth`.
+    """
 
     name = "VideoQA"
+    manual = "docs/video-language.md"
     scenarios = "questions with a text as the answer (qa)"
     how_to_get_features = f"Download each data set's {FEATURES} into its folder."
 

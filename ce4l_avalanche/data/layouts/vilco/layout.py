@@ -14,7 +14,7 @@ from ...features.facts import facts_of
 from ...features.finder import MAX_STORES, FeatureFinder
 from ...features.lazy import is_lmdb, lmdb_prefix
 from ...published import ClipsOnly
-from ...questions import moment_queries
+from ...questions import in_words, moment_queries
 from ...records import FeatureFile, Query, Records, Segment, Span, Video
 from ...verbs import narrate_by_their_words
 from .annotations import Clip, read_mq, read_nlq
@@ -24,6 +24,7 @@ NLQ = {"train": "nlq_train.json", "val": "nlq_val.json"}
 MQ = "ego4d_clip_annotations_v2.json"
 OFFICIAL_MQ = "moments_train.json"
 USUAL_RATE = 30 / 16.043
+TEMPLATES = 13
 _PUBLISHED = (
     "AFD's paper reports {} of {} here, and {} for ViLCo's own model. That is no target: AFD's language model and "
     "settings are not known to us, and {}"
@@ -40,14 +41,25 @@ def _find(root: Path, name: str) -> Path | None:
     return next((path for place in places for path in sorted(root.glob(place + name))), None)
 
 
-def _in_words(label: str) -> str:
-    return " ".join(label.strip('"').replace("/", " or ").replace("_", " ").split())
+def _note_of_other_tasks(records: Records[Query], published: int) -> list[str]:
+    count = len(records.tasks or ())
+    note = f"the stream has {count} tasks, not the benchmark's {published}, so its mean compares with no published one"
+    return [] if count == published else [note]
+
+
+def _fits(count: int, clip: Clip) -> bool:
+    """Whether the published features have so many rows for this clip."""
+    return abs(count - USUAL_RATE * (clip.seconds or 0)) <= 3
 
 
 class ViLCo(ClipsOnly):
-    """ViLCo-Bench. NLQ is grounding, with a task for each template. MQ is moments, with five tasks of 22 classes."""
+    """ViLCo-Bench. NLQ is grounding, with a task for each template. MQ is moments, with five tasks of 22 classes.
+
+    NLQ needs `nlq_train.json` and `nlq_val.json`, and MQ `ego4d_clip_annotations_v2.json`.
+    """
 
     name = "ViLCo-Bench"
+    manual = "docs/video-language.md"
     scenarios = "grounding (NLQ) and moments (MQ)"
     how_to_get_features = "Download the video features into features/, or point --features at them."
 
@@ -101,6 +113,9 @@ class ViLCo(ClipsOnly):
         files = {c.name: FeatureFile(source, key=c.name) if is_lmdb(source) else finder.find(c.name) for c in clips}
         facts = facts_of(files.values(), self.root)
         known = [clip for clip in clips if clip.seconds and files[clip.name] in facts]
+        shapes = [(clip, facts[files[clip.name]]) for clip in known]
+        if shapes and all(_fits(found.width, clip) and not _fits(found.rows, clip) for clip, found in shapes):
+            raise InputError(f"{files[known[0].name]}: seems to be [channels, time]. Save it as [time, channels].")
         rates = {clip.name: facts[files[clip.name]].rows / (clip.seconds or 1) for clip in known}
         usual = statistics.median(rates.values()) if rates else USUAL_RATE
         resampled = len({facts[files[clip.name]].rows for clip in known}) == 1
@@ -153,7 +168,7 @@ class ViLCo(ClipsOnly):
         for what, count in odd.items():
             records.note(count, what)
         self.note_table(records, list(videos.values()).count(None))
-        records.notes.append(PUBLISHED_NLQ)
+        records.notes += [PUBLISHED_NLQ, *_note_of_other_tasks(records, TEMPLATES)]
         return records
 
     def _moments(self) -> Records[Query]:
@@ -177,16 +192,16 @@ class ViLCo(ClipsOnly):
                 elif end <= max(start, 0):
                     odd["moments have no length and are left out"] += 1
                 else:
-                    found[_in_words(labels[label])].append((max(start, 0) * rates[clip.name], end * rates[clip.name]))
+                    found[in_words(labels[label])].append((max(start, 0) * rates[clip.name], end * rates[clip.name]))
             odd["clips keep no moment and are left out"] += not found
             if found and video and task is not None:
-                asked = [_in_words(labels[label]) for label in sorted(labels) if label // CLASSES_A_TASK == task]
+                asked = [in_words(labels[label]) for label in sorted(labels) if label // CLASSES_A_TASK == task]
                 records.items += moment_queries(replace(video, task=f"task{task + 1}"), found, asked, clip.where)
         records.tasks = sorted({query.task for query in records.items if query.split == "train"})
         for what, count in odd.items():
             records.note(count, what)
         self.note_table(records, list(videos.values()).count(None))
-        records.notes.append(PUBLISHED_MQ)
+        records.notes += [PUBLISHED_MQ, *_note_of_other_tasks(records, TASKS)]
         return records
 
     def queries(self, form: str) -> Records[Query]:
