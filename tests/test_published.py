@@ -296,6 +296,12 @@ def test_tasks_from_file_names(tmp_path, ce4l, name, gin, tasks):
         assert len(ContinualAnticipation(data).items) > 300
 
 
+def test_a_python_package_named_training_is_no_data_set(tmp_path, ce4l):
+    (tmp_path / "training/__pycache__").mkdir(parents=True)
+    (tmp_path / "training/__pycache__/loop.cpython-311.pyc").touch()
+    assert "not a known data layout" in ce4l("check", tmp_path, code=2)
+
+
 def test_a_tree_of_feature_files(tmp_path, ce4l):
     rng = np.random.default_rng(0)
     for split, count in (("Train", 3), ("validation", 1)):

@@ -95,8 +95,9 @@ def _require_prediction(benchmark: Benchmark, model: AdaptedModel) -> None:
         return
     files = list(dict.fromkeys(span.file for item in benchmark.items for span in item.spans()))[:2]
     inputs = [NewInput(file.path, open_features(file)[:], info["rate"]) for file in files]
+    question = getattr(benchmark.items[0], "question", "What is done?")
     with torch.no_grad():
-        answers = benchmark.predict(model.eval(), inputs, info | {"model": arguments}, "What is done?")
+        answers = benchmark.predict(model.eval(), inputs, info | {"model": arguments}, question)
     require(answers and all(isinstance(answer, dict) for answer in answers), "A prediction must be a dict.")
     _require_json(answers, "A prediction")
 

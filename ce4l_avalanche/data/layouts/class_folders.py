@@ -12,7 +12,8 @@ from ..whole_clips import WholeClips
 
 
 def _visible(folder: Path) -> list[Path]:
-    return [path for path in sorted(folder.iterdir()) if not path.name.startswith((".", "__MACOSX"))]
+    """Without what the system or Python left there."""
+    return [path for path in sorted(folder.iterdir()) if not path.name.startswith((".", "__MACOSX", "__pycache__"))]
 
 
 def _split_folders(root: Path) -> dict[Path, str]:
