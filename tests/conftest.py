@@ -2,6 +2,7 @@ import gc
 import os
 import random
 import sys
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 
 # The tests run in parallel, and results are compared bit for bit across processes.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -54,6 +55,23 @@ def ce4l(capsys):
         return printed
 
     return call
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """The runs of `grid` and `tune` are made here, which spares each test the start of a process."""
+
+    @contextmanager
+    def launching(*_):
+        def launch(arguments, log):
+            with log.open("a") as file, redirect_stdout(file), redirect_stderr(file):
+                return main(arguments)
+
+        launch.jobs, launch.stop = 1, lambda: None
+        yield launch
+
+    for module in ("tuning", "grid"):
+        monkeypatch.setattr(f"ce4l_avalanche.experiment.{module}.launching", launching)
 
 
 @pytest.fixture(autouse=True)

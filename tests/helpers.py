@@ -217,3 +217,16 @@ def run_until_killed(arguments, moment, count):
 
     setattr(owner, name, deadly)
     main(arguments)
+
+
+def write_awkward_data(root):
+    """`write_own_data` with classes named 8 to 16, a class "1" that only a test video has, and a column `room`."""
+    write_own_data(root)
+    header, *rows = read_csv(root / "segments.csv")
+    rows = [[*row[:3], str(8 + int(row[3].removeprefix("step_")))] for row in rows]
+    next(row for row in rows if row[0] == "t0_ego2")[3] = "1"
+    write_csv(root / "segments.csv", [header, *rows])
+    header, *rows = read_csv(root / "videos.csv")
+    rooms = {"a": "hall", "b": "hall", "c": "kitchen"}
+    write_csv(root / "videos.csv", [[*header, "room"], *([*row, rooms[row[1]]] for row in rows)])
+    return root

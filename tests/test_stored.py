@@ -6,17 +6,21 @@ import os
 import re
 import shutil
 import sys
+from operator import attrgetter
 from pathlib import Path
 
 import pytest
 import torch
 from pytest import approx
 
+from ce4l_avalanche.arguments import make_parser
 from ce4l_avalanche.benchmarks import ContinualPlanning
 from ce4l_avalanche.data.fingerprint import digest
 from ce4l_avalanche.data.layouts import open_layout
 from ce4l_avalanche.data.simulate.folder import demo_folder
 from ce4l_avalanche.experiment import CheckpointPlugin, load_run
+from ce4l_avalanche.experiment.catalogue import OURS
+from ce4l_avalanche.experiment.gin_checks import bindable
 from ce4l_avalanche.experiment.scenarios import named_scenario
 from ce4l_avalanche.training import DERpp
 
@@ -161,13 +165,23 @@ def test_features_extracted_in_format_2(tmp_path, ce4l):
     assert (data / "features/a.npy").read_bytes() == stored
 
 
-def test_public_names_keep_their_arguments_and_defaults():
-    for name, released in results(STORED, "signatures.json").items():
-        package, _, short = name.partition(".")
-        public = getattr(importlib.import_module(f"ce4l_avalanche.{package}"), short)
+@pytest.mark.parametrize("release", ["format1", "format2"])
+def test_public_names_keep_their_arguments_and_defaults(release):
+    for name, released in results(STORED.parent / release, "signatures.json").items():
+        package, _, inside = name.partition(".")
+        public = attrgetter(inside)(importlib.import_module(f"ce4l_avalanche.{package}"))
         today = inspect.signature(public.__init__ if isinstance(public, type) else public).parameters
         defaults = {p.name: None if p.default is p.empty else repr(p.default) for p in today.values()}
         assert {argument: defaults.get(argument, "gone") for argument in released} == released, name
+
+
+def test_flags_and_gin_names_stay():
+    released = results(STORED.parent / "format2", "names.json")
+    commands = next(action.choices for action in make_parser()._actions if action.choices)
+    for command, flags in released["flags"].items():
+        assert set(flags) <= set(commands[command]._option_string_actions)
+    for part, settings in released["gin"].items():
+        assert set(settings) <= set(bindable(OURS[part]))
 
 
 @pytest.mark.parametrize(("name", "stored"), results(STORED, "digests.json").items(), ids=lambda value: str(value)[:12])

@@ -1,11 +1,9 @@
 import shutil
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
 from pytest import approx
 
-from ce4l_avalanche.cli import main
 from ce4l_avalanche.experiment import run
 from ce4l_avalanche.experiment.tuning import Tuning
 
@@ -19,21 +17,6 @@ def tune(data, out, *more, holdout=True):
     binds = [*SHRINK["recognition"][1:2], *["Run.holdout=0.5"] * holdout]
     options = [*(f"--gin={file}" for file in FILES), *(f"--bind={bind}" for bind in binds)]
     return ["tune", *options, f"--data={data}", f"--out={out}", "--epochs=6", "--device=cpu", *more]
-
-
-@pytest.fixture
-def in_process(monkeypatch):
-    """Trials run here, which spares each test the start of a process."""
-
-    @contextmanager
-    def launching(*_):
-        def launch(arguments, log):
-            return main(arguments)
-
-        launch.jobs = 1
-        yield launch
-
-    monkeypatch.setattr("ce4l_avalanche.experiment.tuning.launching", launching)
 
 
 def test_a_search_side_by_side_and_its_best_file_in_run_and_grid(data, tmp_path, ce4l):
