@@ -24,8 +24,8 @@ def _given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
 
 def _open_layout(arguments: argparse.Namespace) -> Any:
     from .data.layouts import open_layout
-    from .experiment.gin_names import Names
-    from .experiment.modules import import_asked
+    from .experiment.config.modules import import_asked
+    from .experiment.config.names import Names
 
     names = Names([], import_asked(arguments.imports))
     layout = names.find(arguments.layout.removeprefix("@"), "--layout") if arguments.layout else None
@@ -34,7 +34,7 @@ def _open_layout(arguments: argparse.Namespace) -> Any:
 
 def _run(arguments: argparse.Namespace) -> int:
     from .experiment.api import continued_settings
-    from .experiment.config import load_settings, refuse_unused
+    from .experiment.config.loading import load_settings, refuse_unused
     from .experiment.execution import execute
 
     flags = _given(arguments, *_RUN_FLAGS)
@@ -50,9 +50,9 @@ def _run(arguments: argparse.Namespace) -> int:
 
 
 def _check(arguments: argparse.Namespace) -> int:
-    from .experiment.check import check
-    from .experiment.modules import import_asked
-    from .experiment.scenarios import known_scenarios
+    from .experiment.config.modules import import_asked
+    from .experiment.diagnosis.check import check
+    from .experiment.diagnosis.scenarios import known_scenarios
 
     report, damaged = check(_open_layout(arguments), known_scenarios(import_asked(arguments.imports)))
     print(report)
@@ -61,8 +61,8 @@ def _check(arguments: argparse.Namespace) -> int:
 
 def _simulate(arguments: argparse.Namespace) -> int:
     from .data.simulate.folder import simulate
-    from .experiment.modules import import_asked
-    from .experiment.scenarios import named_scenario
+    from .experiment.config.modules import import_asked
+    from .experiment.diagnosis.scenarios import named_scenario
 
     if arguments.scenario is None:
         simulate(arguments.out, arguments.annotations, dim=arguments.dim, split=arguments.split)
@@ -82,8 +82,8 @@ def _simulate(arguments: argparse.Namespace) -> int:
 
 def _extract(arguments: argparse.Namespace) -> int:
     from .data.video.extract import Request, extract
+    from .experiment.config.modules import import_asked
     from .experiment.execution import choose_device
-    from .experiment.modules import import_asked
 
     def find_class(module: str, name: str) -> object:
         (imported,) = import_asked([module], "--encoder")
@@ -110,8 +110,8 @@ def _extract(arguments: argparse.Namespace) -> int:
 
 
 def _predict(arguments: argparse.Namespace) -> int:
-    from .experiment.predict import load_run
-    from .experiment.prediction_files import save_predictions
+    from .experiment.serving.predict import load_run
+    from .experiment.serving.prediction_files import save_predictions
 
     run = load_run(arguments.run, arguments.imports, arguments.device)
     answers = run.predict(arguments.files, arguments.fps, arguments.question)
@@ -124,8 +124,8 @@ def _predict(arguments: argparse.Namespace) -> int:
 
 
 def _export(arguments: argparse.Namespace) -> int:
-    from .experiment.export import export
-    from .experiment.predict import load_run
+    from .experiment.serving.export import export
+    from .experiment.serving.predict import load_run
 
     for path in export(load_run(arguments.run, arguments.imports), arguments.out):
         print(f"Wrote {path}")
@@ -133,7 +133,7 @@ def _export(arguments: argparse.Namespace) -> int:
 
 
 def _tune(arguments: argparse.Namespace) -> int:
-    from .experiment.tuning import Tuning
+    from .experiment.studies.tuning import Tuning
 
     flags = _given(arguments, *_RUN_FLAGS)
     files, binds = arguments.gin, arguments.bind
@@ -143,7 +143,7 @@ def _tune(arguments: argparse.Namespace) -> int:
 
 
 def _routers(arguments: argparse.Namespace) -> int:
-    from .experiment.routers import compare_routers
+    from .experiment.studies.routers import compare_routers
 
     flags = _given(arguments, "data", "features", "device")
     print(compare_routers(arguments.run, arguments.bind, arguments.imports, **flags))
@@ -151,7 +151,7 @@ def _routers(arguments: argparse.Namespace) -> int:
 
 
 def _plan_grid(arguments: argparse.Namespace) -> list[Any]:
-    from .experiment.grid_plan import PAPER_METHODS, GridPlan, paper_views
+    from .experiment.studies.grid_plan import PAPER_METHODS, GridPlan, paper_views
 
     preset: dict[Any, Any] = paper_views() if arguments.preset else {}
     return GridPlan(
@@ -167,7 +167,7 @@ def _plan_grid(arguments: argparse.Namespace) -> list[Any]:
 
 
 def _grid(arguments: argparse.Namespace) -> int:
-    from .experiment import grid
+    from .experiment.studies import grid
 
     out = arguments.out
     use_gpus = arguments.device != "cpu"
@@ -192,7 +192,7 @@ def _grid(arguments: argparse.Namespace) -> int:
 
 
 def _report(arguments: argparse.Namespace) -> int:
-    from .experiment.folder import read_runs
+    from .experiment.store.folder import read_runs
     from .reporting.report import write_report
 
     runs, problems = read_runs(arguments.folder)
@@ -202,7 +202,7 @@ def _report(arguments: argparse.Namespace) -> int:
 
 
 def _doctor(arguments: argparse.Namespace) -> int:
-    from .experiment.doctor import doctor
+    from .experiment.diagnosis.doctor import doctor
     from .experiment.execution import choose_device
 
     return 0 if doctor(choose_device(arguments.device), arguments.scenarios, arguments.speed_ups) else 1
@@ -237,7 +237,7 @@ def serve() -> None:
     """The process from which `grid` and `tune` start their runs."""
     warnings.filterwarnings("ignore", "no QP solver found")
     gc.disable()  # The imports leave little garbage, and looking for it takes a quarter of their time.
-    from .experiment import launcher
+    from .experiment.studies import launcher
 
     launcher.serve(main)
 

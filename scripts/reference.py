@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from ce4l_avalanche.arguments import make_parser
-from ce4l_avalanche.experiment.catalogue import OURS
-from ce4l_avalanche.experiment.gin_checks import bindable
+from ce4l_avalanche.experiment.config.catalogue import OURS
+from ce4l_avalanche.experiment.config.checks import bindable
 from ce4l_avalanche.parts import parameters
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"

@@ -96,7 +96,7 @@ def profiled_run(*arguments: str) -> dict[str, float]:
     from avalanche.training import Naive
 
     from ce4l_avalanche.evaluation import figures
-    from ce4l_avalanche.experiment.checkpoint import CheckpointPlugin
+    from ce4l_avalanche.experiment import CheckpointPlugin
 
     seconds: dict[str, float] = defaultdict(float)
     open_accounts, since = ["set-up"], [time.perf_counter()]

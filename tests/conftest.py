@@ -71,7 +71,7 @@ def in_process(monkeypatch):
         yield launch
 
     for module in ("tuning", "grid"):
-        monkeypatch.setattr(f"ce4l_avalanche.experiment.{module}.launching", launching)
+        monkeypatch.setattr(f"ce4l_avalanche.experiment.studies.{module}.launching", launching)
 
 
 @pytest.fixture(autouse=True)

@@ -202,7 +202,7 @@ def interrupt_at(step, monkeypatch):
 
 def run_until_killed(arguments, moment, count):
     """In a process of its own: die by SIGKILL in the count-th training step, or half-way through that save."""
-    from ce4l_avalanche.experiment import checkpoint_file
+    from ce4l_avalanche.experiment.store import checkpoint_file
 
     skip_pictures()
     owner, name = (Naive.__mro__[1], "backward") if moment == "step" else (checkpoint_file, "save_file")

@@ -12,7 +12,7 @@ from ce4l_avalanche import InputError
 from ce4l_avalanche.benchmarks.video_language import METRICS
 from ce4l_avalanche.evaluation.scoring import score
 from ce4l_avalanche.experiment import CheckpointPlugin
-from ce4l_avalanche.experiment.checkpoint_file import read_checkpoint, write_checkpoint
+from ce4l_avalanche.experiment.store.checkpoint_file import read_checkpoint, write_checkpoint
 from ce4l_avalanche.models.language.frozen import FrozenLanguageModel
 from ce4l_avalanche.models.language.model import Answers, Reply, span_loss, token_loss
 from ce4l_avalanche.models.language.spans import best_spans

@@ -17,7 +17,7 @@ from ce4l_avalanche.benchmarks.video_language import text_accuracy
 from ce4l_avalanche.data.layouts import open_layout
 from ce4l_avalanche.data.layouts.vilco import tasks
 from ce4l_avalanche.data.layouts.vilco.annotations import Clip, Moment
-from ce4l_avalanche.data.verbs import verbs_in
+from ce4l_avalanche.data.text.verbs import verbs_in
 from ce4l_avalanche.evaluation import moment_scores
 from ce4l_avalanche.experiment import load_run
 from ce4l_avalanche.models.language import spans

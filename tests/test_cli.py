@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from ce4l_avalanche import InputError
-from ce4l_avalanche.experiment.config import load_settings
+from ce4l_avalanche.experiment.config.loading import load_settings
 from ce4l_avalanche.training import VISTAPlugin
 
 from helpers import ROOT, logged, read_csv, results, run_arguments, write_csv

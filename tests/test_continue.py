@@ -9,7 +9,7 @@ from pytest import approx
 
 from ce4l_avalanche import InputError
 from ce4l_avalanche.experiment import continue_run, load_run
-from ce4l_avalanche.experiment.growth import Growth
+from ce4l_avalanche.experiment.continuing.growth import Growth
 
 from helpers import (
     ROOT,

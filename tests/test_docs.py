@@ -13,8 +13,8 @@ import pytest
 import ce4l_avalanche
 from ce4l_avalanche import cli
 from ce4l_avalanche.data.simulate.folder import demo_folder
-from ce4l_avalanche.experiment.catalogue import OURS
-from ce4l_avalanche.experiment.config import load_settings
+from ce4l_avalanche.experiment.config.catalogue import OURS
+from ce4l_avalanche.experiment.config.loading import load_settings
 
 from helpers import ROOT, results, run_arguments
 from reference import PAGE, reference

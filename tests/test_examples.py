@@ -15,7 +15,7 @@ from pytest import approx
 
 from ce4l_avalanche import testing
 from ce4l_avalanche.experiment import load_run
-from ce4l_avalanche.experiment.checkpoint_file import read_checkpoint
+from ce4l_avalanche.experiment.store.checkpoint_file import read_checkpoint
 
 from helpers import ROOT, interrupt_at, read_csv, results, same
 

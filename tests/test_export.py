@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from ce4l_avalanche.experiment import load_run
-from ce4l_avalanche.experiment.prediction_files import subtitles
+from ce4l_avalanche.experiment.serving.prediction_files import subtitles
 
 from helpers import ROOT, WIDTH, results, run_arguments
 

@@ -10,7 +10,7 @@ import pytest
 from ce4l_avalanche import InputError
 from ce4l_avalanche.cli import main
 from ce4l_avalanche.experiment import load_run
-from ce4l_avalanche.experiment.checkpoint_file import read_checkpoint, write_checkpoint
+from ce4l_avalanche.experiment.store.checkpoint_file import read_checkpoint, write_checkpoint
 
 from helpers import results, run_arguments, skip_pictures
 

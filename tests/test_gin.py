@@ -12,8 +12,8 @@ from avalanche.training import plugins as stock
 from ce4l_avalanche import InputError, training
 from ce4l_avalanche.benchmarks import ContinualRecognition
 from ce4l_avalanche.experiment import load_run
-from ce4l_avalanche.experiment.config import load_settings, read_statements, resolve
-from ce4l_avalanche.experiment.gin_values import Reference
+from ce4l_avalanche.experiment.config.loading import load_settings, read_statements, resolve
+from ce4l_avalanche.experiment.config.references import Reference
 
 from helpers import results, run_arguments
 

@@ -15,9 +15,9 @@ from torch.nn import functional as F
 from ce4l_avalanche import benchmarks, training
 from ce4l_avalanche.benchmarks import Acceleration
 from ce4l_avalanche.engine.epoch import prefetched
+from ce4l_avalanche.engine.randomness import repeatable
 from ce4l_avalanche.experiment import load_run
-from ce4l_avalanche.experiment.checkpoint_file import read_checkpoint
-from ce4l_avalanche.experiment.randomness import repeatable
+from ce4l_avalanche.experiment.store.checkpoint_file import read_checkpoint
 from ce4l_avalanche.models import heads
 from ce4l_avalanche.models.slots import mixing
 

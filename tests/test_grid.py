@@ -4,7 +4,7 @@ import shutil
 import subprocess
 import time
 
-from ce4l_avalanche.experiment.grid import Cell
+from ce4l_avalanche.experiment.studies.grid import Cell
 
 from helpers import SHRINK, edit, need, results
 

@@ -8,7 +8,7 @@ from pytest import approx
 
 from ce4l_avalanche import InputError
 from ce4l_avalanche.benchmarks import ContinualSegmentation
-from ce4l_avalanche.data.tables import read_table
+from ce4l_avalanche.data.text.tables import read_table
 from ce4l_avalanche.evaluation import segmentation_scores
 
 from helpers import ROOT, SCENARIOS, edit, read_csv, results, run_arguments, shared, write_csv

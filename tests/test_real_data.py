@@ -15,7 +15,7 @@ from ce4l_avalanche.data.records import Span
 from ce4l_avalanche.data.simulate.folder import simulate
 from ce4l_avalanche.errors import raise_problems
 from ce4l_avalanche.evaluation.continual import mean
-from ce4l_avalanche.experiment.scenarios import named_scenario
+from ce4l_avalanche.experiment.diagnosis.scenarios import named_scenario
 
 from helpers import edit, results, shared
 

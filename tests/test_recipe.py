@@ -19,7 +19,7 @@ from ce4l_avalanche.benchmarks import Acceleration
 from ce4l_avalanche.engine import Recipe
 from ce4l_avalanche.evaluation import ce4l_evaluator
 from ce4l_avalanche.experiment import CheckpointPlugin
-from ce4l_avalanche.experiment.config import load_settings
+from ce4l_avalanche.experiment.config.loading import load_settings
 from ce4l_avalanche.testing import check_method
 from ce4l_avalanche.training import Method
 

@@ -12,7 +12,7 @@ from pytest import approx
 from scipy import stats
 
 from ce4l_avalanche.cli import main
-from ce4l_avalanche.experiment.folder import read_runs
+from ce4l_avalanche.experiment.store.folder import read_runs
 from ce4l_avalanche.reporting.intervals import paired_gap, rank
 from ce4l_avalanche.reporting.report import write_report
 

@@ -10,7 +10,7 @@ from pytest import approx
 
 from ce4l_avalanche.cli import main
 from ce4l_avalanche.experiment import load_run
-from ce4l_avalanche.experiment.folder import read_runs
+from ce4l_avalanche.experiment.store.folder import read_runs
 from ce4l_avalanche.reporting.pictures import drawings_of
 from ce4l_avalanche.reporting.plots import method_colours
 from ce4l_avalanche.reporting.predictions import Predictions, Sample, read_predictions

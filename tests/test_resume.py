@@ -12,8 +12,8 @@ from avalanche.training.plugins import ReplayPlugin
 from ce4l_avalanche import InputError
 from ce4l_avalanche.cli import main
 from ce4l_avalanche.experiment import CheckpointPlugin, checkpoint_file, load_run
-from ce4l_avalanche.experiment.checkpoint_file import read_checkpoint
-from ce4l_avalanche.experiment.folder import RunFolder
+from ce4l_avalanche.experiment.store.checkpoint_file import read_checkpoint
+from ce4l_avalanche.experiment.store.folder import RunFolder
 from ce4l_avalanche.training import VISTA, Method
 
 from helpers import (

@@ -19,9 +19,9 @@ from ce4l_avalanche.data.fingerprint import digest
 from ce4l_avalanche.data.layouts import open_layout
 from ce4l_avalanche.data.simulate.folder import demo_folder
 from ce4l_avalanche.experiment import CheckpointPlugin, load_run
-from ce4l_avalanche.experiment.catalogue import OURS
-from ce4l_avalanche.experiment.gin_checks import bindable
-from ce4l_avalanche.experiment.scenarios import named_scenario
+from ce4l_avalanche.experiment.config.catalogue import OURS
+from ce4l_avalanche.experiment.config.checks import bindable
+from ce4l_avalanche.experiment.diagnosis.scenarios import named_scenario
 from ce4l_avalanche.training import DERpp
 
 from helpers import ROOT, logged, make, need_download, results, shared

@@ -11,9 +11,9 @@ import pytest
 import torch
 from avalanche.training import Naive
 
-from ce4l_avalanche.experiment import checkpoint_file
-from ce4l_avalanche.experiment.events import RunLogger
-from ce4l_avalanche.experiment.folder import RunFolder
+from ce4l_avalanche.experiment.store import checkpoint_file
+from ce4l_avalanche.experiment.store.events import RunLogger
+from ce4l_avalanche.experiment.store.folder import RunFolder
 
 from helpers import SHRINK, edit, logged, results, run_arguments, write_csv
 

@@ -5,7 +5,7 @@ import pytest
 from pytest import approx
 
 from ce4l_avalanche.experiment import run
-from ce4l_avalanche.experiment.tuning import Tuning
+from ce4l_avalanche.experiment.studies.tuning import Tuning
 
 from helpers import SHRINK, edit, logged, results
 

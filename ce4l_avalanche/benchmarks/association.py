@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torchvision.transforms import v2
 from tqdm import tqdm
 
-from ..data.features.audit import FeatureAudit, require_any
+from ..data.audit.features import FeatureAudit, require_any
 from ..data.features.cache import store_spans
 from ..data.layout import Layout
 from ..data.questions import build_questions

@@ -10,7 +10,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor, nn
 
-from ..data.features.audit import FeatureAudit
+from ..data.audit.features import FeatureAudit
 from ..data.features.cache import resample
 from ..data.layout import Layout
 from ..data.layouts import open_layout

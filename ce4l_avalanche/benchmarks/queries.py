@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from ..data.features.audit import length_slack
+from ..data.audit.features import length_slack
 from ..data.features.cache import store_spans
 from ..data.fingerprint import narration_text
 from ..data.records import Query

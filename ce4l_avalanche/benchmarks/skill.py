@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..data.features.audit import FeatureAudit
+from ..data.audit.features import FeatureAudit
 from ..data.features.cache import store_spans
 from ..data.layout import Layout
 from ..data.records import Pair, Records, reference_spans

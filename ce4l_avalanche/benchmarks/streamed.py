@@ -8,11 +8,11 @@ from typing import Any
 
 from avalanche.benchmarks import CLScenario
 
+from ..data.audit.review import review
 from ..data.columns import Columns
 from ..data.fingerprint import digest, namesakes_text
 from ..data.layout import Layout
 from ..data.records import SPLITS, Records
-from ..data.review import review
 from ..errors import InputError, raise_problems
 from .streams.design import Design
 from .streams.earlier import Earlier

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..errors import UnavailableError
-from .features.audit import length_slack
+from .audit.features import length_slack
 from .records import Item, Pair, Records, Segment, Span, Timeline, Video, Window
 
 CONTEXT_SECONDS = 2

@@ -12,15 +12,15 @@ import numpy as np
 
 from ..errors import InputError, UnavailableError
 from . import derived
-from .features.audit import length_problems, require_any, span_problems, survey
+from .audit.features import length_problems, require_any, span_problems, survey
 from .features.containers import open_features
 from .features.facts import facts_of
 from .features.finder import FeatureFinder, features_folder
-from .fields import repeated_video, safe_id, split_name, view_name
 from .finding import FileFinder
 from .questions import build_questions, narrations_by_video, template_moments, template_queries
 from .records import FeatureFile, Item, Pair, Query, Records, Segment, Timeline, Video, Window
-from .tables import column_name
+from .text.fields import repeated_video, safe_id, split_name, view_name
+from .text.tables import column_name
 from .tidying import Named, tidied
 from .video.decoding import inspect_footage, is_footage
 from .video.provenance import FeatureFolder

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .config import load_settings, refuse_unused
+from .config.loading import load_settings, refuse_unused
+from .config.settings import Settings
 from .execution import execute
-from .folder import RunFolder
-from .settings import Settings
+from .store.folder import RunFolder
 
 
 def run(

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..benchmarks import Benchmark
-from .folder import FORMAT
-from .settings import Settings
+from .config.settings import Settings
+from .store.folder import FORMAT
 
 
 class Choices(NamedTuple):

@@ -17,27 +17,27 @@ from torch.utils.tensorboard.summary import hparams
 
 from .. import __version__
 from ..benchmarks import Benchmark
-from ..data.files import write_json, write_text
 from ..engine.criterion import Criterion
+from ..engine.randomness import repeatable, seed_everything
 from ..engine.stock import require_usable_parts
 from ..engine.strategy import Strategy, added_plugins, caveats_of
 from ..errors import InputError, require_range
 from ..evaluation import ce4l_evaluator
 from ..evaluation.plugins import marked
+from ..files import write_json, write_text
 from ..training import MethodStrategy, ReplayBuffer
 from ..training.state import storage_of
-from .catalogue import in_catalogue
-from .checkpoint import RunCheckpointPlugin, save_model_alone, unsaved_parts
-from .continuing import Origin, task_record, training_record
+from .config.catalogue import in_catalogue
+from .config.settings import Settings, made, with_model
+from .continuing.parent import Origin, task_record, training_record
 from .description import describe
-from .events import RunLogger
-from .folder import RunFolder
 from .loop import evaluate, new_experiences, scoring_is_due, stages, train_and_score, watch_validation
 from .monitor import Monitor
-from .outcomes import kept_predictions
-from .randomness import repeatable, seed_everything
-from .settings import Settings, made, with_model
-from .stored_parts import store_model
+from .store.checkpoint import RunCheckpointPlugin, save_model_alone, unsaved_parts
+from .store.events import RunLogger
+from .store.folder import RunFolder
+from .store.model_arguments import store_model
+from .store.outcomes import kept_predictions
 
 SIMULATED = "SIMULATED data: these scores show that the mechanics work, and say nothing about the method."
 _LIBRARIES = ("avalanche-lib", "torch", "numpy")

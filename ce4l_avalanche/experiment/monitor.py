@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from ..engine.strategy import Strategy
 from ..training.base import Method
-from .folder import RunFolder
+from .store.folder import RunFolder
 
 
 class Monitor(Method):

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data.files import read_versioned
 from ..errors import InputError
+from ..files import read_versioned
 
 FORMAT = 1
 

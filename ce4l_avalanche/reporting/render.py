@@ -7,7 +7,7 @@ from pathlib import Path
 import jinja2
 import pandas as pd
 
-from ..data.tables import to_csv
+from ..data.text.tables import to_csv
 from .document import Cell, Section, Table
 
 

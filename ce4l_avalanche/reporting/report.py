@@ -9,8 +9,8 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 
-from ..data.files import atomic, read_versioned, write_json, write_text
 from ..errors import InputError
+from ..files import atomic, read_versioned, write_json, write_text
 from .document import Picture, Section
 from .headline import headline
 from .intervals import MIN_PAIRS

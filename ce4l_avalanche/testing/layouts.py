@@ -10,7 +10,7 @@ from ..data import Layout
 from ..data.fingerprint import digest
 from ..data.layouts import open_layout
 from ..errors import raise_problems
-from ..experiment.check import check
+from ..experiment.diagnosis.check import check
 from ..paths import user_path
 from .common import checking, require
 

@@ -11,10 +11,10 @@ from avalanche.training import Naive
 from avalanche.training.templates import BaseTemplate
 
 from ..benchmarks import Benchmark, ContinualRecognition, ContinualSegmentation
+from ..engine.randomness import seed_everything
 from ..engine.strategy import Strategy
-from ..experiment.checkpoint import RunCheckpointPlugin
 from ..experiment.execution import methods_of
-from ..experiment.randomness import seed_everything
+from ..experiment.store.checkpoint import RunCheckpointPlugin
 from ..parts import class_of, name_of
 from ..training.state import storage_of, unrecorded_settings
 from .common import checking, require, same_weights, short_strategy

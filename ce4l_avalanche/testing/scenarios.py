@@ -12,7 +12,7 @@ from ..benchmarks import Benchmark, NewInput
 from ..benchmarks.base import Folder
 from ..data.features.containers import open_features
 from ..evaluation.scoring import Outcome, score
-from ..experiment.stored_parts import encode
+from ..experiment.store.model_arguments import encode
 from ..models import AdaptedModel
 from ..parts import chosen_arguments, class_of, name_of
 from .common import checking, require, same_weights, short_strategy

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ...data.records import Item, Records
-from ...data.tables import column_name
+from ...data.text.tables import column_name
 from ...errors import InputError, suggest
 from .base import ColumnsOf, Stream, chosen, natural, task_order
 

@@ -11,7 +11,7 @@ import numpy as np
 from filelock import FileLock
 
 from ...errors import InputError
-from ..files import cache_folder, is_intact, read_json, remove_abandoned, seal, write_text
+from ...files import cache_folder, is_intact, read_json, remove_abandoned, seal, write_text
 from ..records import FeatureFile
 from .containers import open_features, stamp
 

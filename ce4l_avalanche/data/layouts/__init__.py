@@ -8,8 +8,8 @@ from ...errors import InputError
 from ...parts import class_of
 from ...paths import user_path
 from ..layout import Layout
-from ..published import OWN_TABLES, Published
 from .assembly101 import Assembly101
+from .bases.published import OWN_TABLES, Published
 from .best import BEST
 from .class_folders import ClassFolders
 from .egoexolearn import EgoExoLearn

@@ -12,13 +12,13 @@ import numpy as np
 
 from ...errors import InputError, require_choice, suggest
 from .. import derived
-from ..actions import LABELS, Label
 from ..features.facts import facts_of
 from ..features.lazy import is_lmdb
-from ..lists import read_list
-from ..published import Published
 from ..records import SPLITS, FeatureFile, Records, Segment, Span, Timeline, Video, Window
-from ..tables import read_table
+from ..text.lists import read_list
+from ..text.tables import read_table
+from .bases.actions import LABELS, Label
+from .bases.published import Published
 
 RATE = 30.0
 _FIXED = (10095, 10115, 10118, 10119, 10379, 10390, 10395, 10404)

@@ -8,10 +8,10 @@ from typing import Any
 from ...errors import InputError
 from ..derived import checked_pairs
 from ..features.finder import FeatureFinder
-from ..fields import UNNAMED, safe_id
-from ..lists import read_list
-from ..published import ClipsOnly
 from ..records import SPLITS, Pair, Records, Segment, Span, Video
+from ..text.fields import UNNAMED, safe_id
+from ..text.lists import read_list
+from .bases.published import ClipsOnly
 
 
 class BEST(ClipsOnly):

@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..features.containers import SUFFIXES
-from ..fields import SPLIT_NAMES, UNNAMED
 from ..records import SPLITS, FeatureFile, Video
+from ..text.fields import SPLIT_NAMES, UNNAMED
 from ..video.decoding import is_footage
-from ..whole_clips import WholeClips
+from .bases.whole_clips import WholeClips
 
 
 def _visible(folder: Path) -> list[Path]:

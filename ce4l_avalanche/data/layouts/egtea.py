@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from ...errors import InputError, require_range
-from ..actions import RULSTM_RATE, Action, ActionTables, Label, read_cells, rulstm_actions
-from ..fields import chosen_split
+from ..text.fields import chosen_split
+from .bases.actions import RULSTM_RATE, Action, ActionTables, Label, read_cells, rulstm_actions
 
 
 class EGTEA(ActionTables):

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ...errors import InputError
-from ..actions import RULSTM_RATE, Action, ActionTables, Label, rulstm_actions
-from ..tables import read_table
+from ..text.tables import read_table
+from .bases.actions import RULSTM_RATE, Action, ActionTables, Label, rulstm_actions
 
 OFFICIAL = {"train": "EPIC_100_train.csv", "val": "EPIC_100_validation.csv"}
 RULSTM = {"train": "training.csv", "val": "validation.csv"}

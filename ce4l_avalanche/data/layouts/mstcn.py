@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from ...errors import InputError, require_range, suggest
+from ...files import read_lines
 from ..features.finder import FeatureFinder
-from ..fields import UNNAMED, chosen_split, frame_rate, view_name
-from ..files import read_lines
 from ..layout import PAPER_STRIDE, Layout
-from ..lists import read_bundles, read_frame_labels
 from ..records import SPLITS, Records, Timeline, Video
-from ..tables import Row, read_table
+from ..text.fields import UNNAMED, chosen_split, frame_rate, view_name
+from ..text.lists import read_bundles, read_frame_labels
+from ..text.tables import Row, read_table
 
 _BREAKFAST = r"(?P<person>P\d+)_(?P<camera>[a-z]+\d*)_P\d+_(?P<dish>[a-z]+)(_ch\d)?"
 _GTEA = r"(?P<person>S\d+)_(?P<dish>[A-Za-z]+)_C1"

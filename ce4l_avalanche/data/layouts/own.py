@@ -9,11 +9,11 @@ from pathlib import Path
 
 from ...errors import InputError, UnavailableError, suggest
 from ..derived import by_video, checked_pairs, clip_span
-from ..fields import UNNAMED, frame_rate, repeated_video, split_name
 from ..layout import Layout
 from ..questions import narrations_by_video
 from ..records import SPLITS, Pair, Query, Records, Segment, Span, Video
-from ..tables import Row, read_table
+from ..text.fields import UNNAMED, frame_rate, repeated_video, split_name
+from ..text.tables import Row, read_table
 from ..video.provenance import frame_second
 
 

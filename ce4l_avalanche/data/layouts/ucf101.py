@@ -6,10 +6,10 @@ from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
 from ...errors import InputError
-from ..fields import UNNAMED, chosen_split
-from ..lists import read_list
 from ..records import Video
-from ..whole_clips import WholeClips
+from ..text.fields import UNNAMED, chosen_split
+from ..text.lists import read_list
+from .bases.whole_clips import WholeClips
 
 LISTS = "ucfTrainTestlist"
 

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from ...errors import InputError, UnavailableError
 from ..features.containers import entries_of_store
-from ..fields import UNNAMED
-from ..published import ClipsOnly
 from ..records import FeatureFile, Query, Records, Segment, Span, Video
-from ..tables import Row, read_table
-from ..verbs import narrate_by_their_words
+from ..text.fields import UNNAMED
+from ..text.tables import Row, read_table
+from ..text.verbs import narrate_by_their_words
+from .bases.published import ClipsOnly
 
 _USUAL = {"train": "train.csv", "val": "val.csv", "test": "test.csv"}
 TABLES = {

@@ -8,7 +8,7 @@ from typing import Any
 from filelock import FileLock
 
 from ...errors import InputError, UnavailableError, raise_problems, require_range
-from ..files import cache_folder, is_intact, read_json, seal, write_json
+from ...files import cache_folder, is_intact, read_json, seal, write_json
 from ..layout import SIMULATED_MARKER, Layout
 from ..layouts import open_layout
 from ..layouts.egoexolearn import EgoExoLearn

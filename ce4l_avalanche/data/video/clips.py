@@ -21,7 +21,7 @@ from filelock import FileLock
 from torch import Tensor
 
 from ...errors import InputError
-from ..files import atomic, cache_folder, is_intact, remove_abandoned, seal
+from ...files import atomic, cache_folder, is_intact, remove_abandoned, seal
 from .decoding import read_pictures, sample_windows
 from .pictures import Picture, Scaler, require_short_enough
 from .provenance import source_stamp

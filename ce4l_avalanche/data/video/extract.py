@@ -11,8 +11,8 @@ import torch
 from filelock import FileLock
 
 from ...errors import InputError, raise_problems, require_range
-from ..features.audit import survey
-from ..files import write_json
+from ...files import write_json
+from ..audit.features import survey
 from ..layout import Layout
 from ..records import Video
 from .encoders import FindClass, load_encoder, weights_digest

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import InputError
-from ..files import atomic, read_versioned, write_json
+from ...files import atomic, read_versioned, write_json
 from ..records import FeatureFile, Video
 from .image_folder import images_in
 from .pictures import TIME_SLACK

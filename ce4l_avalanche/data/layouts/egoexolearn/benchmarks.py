@@ -10,15 +10,15 @@ from types import MappingProxyType
 from typing import Any
 
 from ....errors import InputError, UnavailableError, require_choice
+from ....files import read_json, read_lines
 from ...derived import ANTICIPATION_GAP_SECONDS, PLAN_STEPS, Candidate, checked_pairs, clip_span, context_span, windows
 from ...features.finder import FeatureFinder
-from ...fields import safe_id
-from ...files import read_json, read_lines
 from ...layout import PAPER_STRIDE, Layout
-from ...lists import read_bundles, read_frame_labels
 from ...questions import build_questions
 from ...records import SPLITS, FeatureFile, Item, Pair, Question, Records, Segment, Span, Timeline, Video, Window
-from ...tables import Row, parse_ids, read_table
+from ...text.fields import safe_id
+from ...text.lists import read_bundles, read_frame_labels
+from ...text.tables import Row, parse_ids, read_table
 
 META = "video_meta_downsampled.json"
 SEGMENTATION = "temporal_action_segmentation_benchmark/tas_annotation"

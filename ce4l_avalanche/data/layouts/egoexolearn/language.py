@@ -9,8 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from ....errors import InputError
+from ....files import read_lines
 from ...derived import clip_span
-from ...files import read_lines
 from ...records import Narration, Query, Records, Span
 from .benchmarks import CLIP_RATE, EgoExoLearnBenchmarks
 

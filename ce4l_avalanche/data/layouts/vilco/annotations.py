@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ....errors import InputError
-from ...fields import safe_id, split_name
-from ...files import read_json
+from ....files import read_json
+from ...text.fields import safe_id, split_name
 
 SAME_SECONDS = 1e-3
 

@@ -13,10 +13,10 @@ from ....errors import InputError, UnavailableError
 from ...features.facts import facts_of
 from ...features.finder import MAX_STORES, FeatureFinder
 from ...features.lazy import is_lmdb, lmdb_prefix
-from ...published import ClipsOnly
 from ...questions import in_words, moment_queries
 from ...records import FeatureFile, Query, Records, Segment, Span, Video
-from ...verbs import narrate_by_their_words
+from ...text.verbs import narrate_by_their_words
+from ..bases.published import ClipsOnly
 from .annotations import Clip, read_mq, read_nlq
 from .tasks import CLASSES_A_TASK, TASKS, ends_inside, moment_tasks, nearest_template, template_name
 

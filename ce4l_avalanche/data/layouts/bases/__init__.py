@@ -1,0 +1,1 @@
+"""What the layouts of several data sets share."""

@@ -1,0 +1,1 @@
+"""Tables, lists and words, as people write them."""

@@ -1,0 +1,1 @@
+"""From gin files and flags to the settings of one run."""

@@ -1,0 +1,1 @@
+"""`ce4l check` and `ce4l doctor`."""

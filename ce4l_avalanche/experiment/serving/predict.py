@@ -1,0 +1,158 @@
+"""A finished run on new features or video."""
+
+import json
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...benchmarks import Benchmark, NewInput
+from ...data.features.containers import SUFFIXES, open_features, require_finite
+from ...data.records import FeatureFile
+from ...data.video.encoders import load_encoder, weights_digest
+from ...data.video.pipeline import Pipeline, Source
+from ...errors import InputError, require_choice, require_range
+from ...models.base import Slot, moved
+from ...paths import user_path
+from ..config.modules import import_asked
+from ..config.names import StoredNames
+from ..execution import choose_device
+from ..store.checkpoint import load_model
+from ..store.checkpoint_file import read_checkpoint
+from ..store.folder import RunFolder
+from ..store.model_arguments import StoredModel
+
+_NOT_A_NUMBER = "the model's output is not a number. Check that the features have the scale of those in training."
+
+
+def _on_the_cpu(output: Any, source: Path) -> Any:
+    """A NaN would otherwise pass as class 0."""
+    for part in output if isinstance(output, tuple) else [output]:
+        if isinstance(part, Tensor) and (part.isnan() | part.isposinf()).any():
+            raise InputError(f"{source}: {_NOT_A_NUMBER}")
+    if isinstance(output, Tensor):
+        return output.cpu()
+    return moved(output, "cpu") if hasattr(output, "_fields") else output
+
+
+def _routing(slot: Slot) -> dict[str, float] | None:
+    """The weight of each adapter that the slot has just used on its first sample."""
+    route = getattr(slot, "route", None)
+    if route is None:
+        return None
+    weights = route.weights[0].tolist()
+    names = slot.arguments.get("tasks") or [f"adapter {number}" for number in range(len(weights))]
+    return {name: weight for name, weight in zip(names, weights, strict=False) if weight}
+
+
+class TrainedRun:
+    """`model` is in evaluation mode on the `device`. `classes` names its outputs, and `results` is its results.json."""
+
+    def __init__(self, path: str | Path, imports: Sequence[str | Path] = (), device: str = "cpu") -> None:
+        require_choice("device", device, ("auto", "cpu", "cuda"))
+        self.device = choose_device(device)
+        folder = RunFolder(path)
+        self.results = folder.read_results()
+        self.info = folder.read_description()["recipe"]
+        self.classes = self.info["classes"]
+        self._names = StoredNames([], import_asked(imports))
+        self._path = str(path)
+        self.folder = folder.path
+        stored = StoredModel(self.info, self._names, self._path)
+        if not (isinstance(stored.scenario, type) and issubclass(stored.scenario, Benchmark)):
+            raise InputError(f"{path}: names {self.info['scenario']} as its scenario, which is not one.")
+        self.scenario = stored.scenario
+        self.bindings = stored.bindings
+        with torch.random.fork_rng(devices=[]), self.bindings.active():
+            self.info["model"] = stored.arguments()
+            self.model = self.scenario.model_class(**self.info["model"])
+            load_model(self.model, read_checkpoint(folder.checkpoint), folder.checkpoint)
+        self.model.to(self.device).eval()
+
+    @cached_property
+    def _pipeline(self) -> Pipeline:
+        """The encoder, preprocessing and window of the training features."""
+        extraction = self.info["extraction"]
+        weights = Path(extraction["weights"]) if extraction["weights"] else None
+        if weights_digest(weights) != extraction["weights_sha256"]:
+            raise InputError(f"{weights}: has changed since the training features were extracted. Restore it.")
+        encoder = load_encoder(extraction["encoder"], weights, self._find_encoder)
+        return Pipeline.recorded(encoder, extraction, self.device)
+
+    def _find_encoder(self, module: str, name: str) -> object:
+        return self._names.find_to_call(f"{module}.{name}", self._path)
+
+    def _read(self, paths: Sequence[Path], fps: float | None) -> list[NewInput]:
+        if self.info.get("reads_video"):
+            return [NewInput(path, np.empty(0), fps) for path in paths]
+        inputs = {path: self._read_features(path, fps) for path in paths if path.suffix.lower() in SUFFIXES}
+        if videos := [path for path in dict.fromkeys(paths) if path not in inputs]:
+            if self.info["extraction"] is None:
+                raise InputError(
+                    f"{videos[0]}: this run's features did not come from `ce4l extract`, so it does not know their "
+                    f"encoder. Give features as {', '.join(SUFFIXES)}."
+                )
+            found = self._pipeline.rows_of([Source(path, fps) for path in videos])
+            inputs |= {path: NewInput(path, rows, self._pipeline.fps) for path, rows in zip(videos, found, strict=True)}
+        return [inputs[path] for path in paths]
+
+    def _read_features(self, path: Path, fps: float | None) -> NewInput:
+        info = self.info
+        file = FeatureFile(path, info["channels_first"])
+        rows = open_features(file)[:]
+        width = info["model"].get("width", rows.shape[1])
+        require_finite(file, rows)
+        if rows.shape[1] != width:
+            wanted = f"[{width}, time]" if file.channels_first else f"[time, {width}]"
+            raise InputError(f"{path}: features are {rows.shape[1]} wide. Save them as {wanted}, as in training.")
+        return NewInput(path, rows, fps or info["rate"])
+
+    def predict(
+        self, files: Sequence[str | Path] | str | Path, fps: float | None = None, question: str | None = None
+    ) -> list[dict[str, Any]]:
+        """One dict for each answer, with its `file` and the `routing` weights of any adapters.
+
+        :param files: features [T, C] as in training, or videos if those came from `ce4l extract`.
+        :param fps: the rows a second of feature files, where the training data did not fix one rate. It is
+            also the frame rate of any folder of images.
+        :param question: for a video-language run.
+        """
+        require_range(0.01, fps=fps)
+        inputs = self._read([user_path(file) for file in ([files] if isinstance(files, str | Path) else files)], fps)
+        routes: list[dict[str, float] | None] = []
+        hook = self.model.slot.register_forward_hook(lambda slot, *_: routes.append(_routing(slot)))
+        moving = self.model.register_forward_pre_hook(lambda _, x: (x[0].to(self.device), *x[1:]))
+
+        def checked(_model: Any, _x: Any, output: Any) -> Any:
+            return _on_the_cpu(output, inputs[min(len(routes), len(inputs)) - 1].path)
+
+        with hook, moving, self.model.register_forward_hook(checked), torch.no_grad(), self.bindings.active():
+            answers = self.scenario.predict(self.model, inputs, self.info, question)
+        try:
+            json.dumps(answers, allow_nan=False)
+        except ValueError:
+            raise InputError(f"{', '.join(str(new.path) for new in inputs)}: {_NOT_A_NUMBER}") from None
+        except TypeError as error:
+            raise InputError(f"{self.scenario.__name__} must predict plain values: {error}.") from None
+        if len(routes) != len(answers):
+            routes = [None] * len(answers)
+        return [
+            {"file": str(new.path), **answer, "routing": route, "simulated": self.results["simulated"]}
+            for new, answer, route in zip(inputs, answers, routes, strict=False)
+        ]
+
+
+def load_run(path: str | Path, imports: Sequence[str | Path] = (), device: str = "cpu") -> TrainedRun:
+    """Open a finished run, with its `model`, `classes`, `results` and `predict`. The training data is not needed.
+
+    The run imports nothing by itself. If it was made with classes of your own, import their module first.
+
+    :param path: the run's folder.
+    :param imports: modules, by name or path, that are imported and whose functions the run may call too.
+    :param device: "cpu", "cuda" or "auto".
+    """
+    return TrainedRun(path, imports, device)
