@@ -55,6 +55,7 @@ def make_parser() -> argparse.ArgumentParser:
     split_option(add)
     add("--out", type=Path, metavar="DIR", help="default: runs/<scenario>/<method>/<views>/seed<N>")
     run_options(add)
+    add("--verbose", action="store_true", help="end with every score of every stream")
 
     add = command("tune", "search for the best settings, on val alone")
     add("--gin", action="append", required=True, metavar="FILE", help="as for run; may repeat")
@@ -99,8 +100,13 @@ def make_parser() -> argparse.ArgumentParser:
     add("--window", type=int, metavar="N", help="frames that a video model sees for a row (default: as it was trained)")
     add("--step-seconds", type=float, metavar="S", help="the time between those frames (default: 2 / window)")
     add("--causal", action="store_true", help="end the window at its row, as anticipation and planning need")
+    add(
+        "--precision",
+        choices=["float32", "bfloat16", "float16"],
+        help="of the encoder's arithmetic; the last two are faster on a GPU (default: the folder's, or else float32)",
+    )
     add("--shard", metavar="I/N", help="extract only every N-th video, so that N processes can share the folder")
-    add("--redo", action="store_true", help="extract again what the first release extracted")
+    add("--redo", action="store_true", help="extract again the features of format 1")
     layout_option(add)
     add("--batch-size", type=int, default=32, metavar="N", help="frames at once (default: 32)")
     add("--device", choices=["auto", "cpu", "cuda"], default="auto", help="default: auto")

@@ -8,11 +8,13 @@ import json
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
 from .arguments import make_parser
-from .errors import InputError, suggest
+from .errors import InputError, RunError, suggest
+from .messages import shown_on_the_terminal
 from .paths import user_path
 
 _RUN_FLAGS = ("data", "features", "split", "views", "seed", "epochs", "device")
@@ -36,16 +38,21 @@ def _run(arguments: argparse.Namespace) -> int:
     from .experiment.api import continued_settings
     from .experiment.config.loading import load_settings, refuse_unused
     from .experiment.execution import execute
+    from .experiment.summary import answer, every_score
 
     flags = _given(arguments, *_RUN_FLAGS)
     if arguments.earlier:
-        settings = continued_settings(arguments.earlier, arguments.gin, arguments.bind, arguments.imports, **flags)
+        settings = continued_settings(
+            arguments.earlier, arguments.out, arguments.gin, arguments.bind, arguments.imports, **flags
+        )
     elif arguments.gin:
         settings = load_settings(arguments.gin, arguments.bind, arguments.imports, **flags)
     else:
         raise InputError("Give --gin FILE, or --from RUN to go on from a finished run.")
     refuse_unused(settings.unused)
-    execute(settings, arguments.out)
+    with redirect_stdout(sys.stderr):  # Some of Avalanche's parts print.
+        results, folder = execute(settings, arguments.out)
+    print((every_score if arguments.verbose else answer)(results, folder))
     return 0
 
 
@@ -67,20 +74,14 @@ def _simulate(arguments: argparse.Namespace) -> int:
     if arguments.scenario is None:
         simulate(arguments.out, arguments.annotations, dim=arguments.dim, split=arguments.split)
     else:
-        scenario = named_scenario(arguments.scenario, import_asked(arguments.imports))
-        simulate(
-            arguments.out,
-            arguments.annotations,
-            scenario.read,
-            scenario.can_read_footage,
-            arguments.dim,
-            arguments.split,
-        )
+        needs = named_scenario(arguments.scenario, import_asked(arguments.imports))
+        simulate(arguments.out, arguments.annotations, needs.read, needs.footage, arguments.dim, arguments.split)
     print(f"Wrote SIMULATED data. Use it with --data {arguments.out}")
     return 0
 
 
 def _extract(arguments: argparse.Namespace) -> int:
+    from .data.audit.folder import audit_extraction
     from .data.video.extract import Request, extract
     from .experiment.config.modules import import_asked
     from .experiment.execution import choose_device
@@ -103,7 +104,7 @@ def _extract(arguments: argparse.Namespace) -> int:
         f"{done.extracted} videos extracted, {done.up_to_date} up to date, {len(done.problems)} failed. "
         f"See {layout.features_folder}"
     )
-    notes = [] if arguments.shard else _open_layout(arguments).review_features()
+    notes = [] if arguments.shard else audit_extraction(_open_layout(arguments))
     for line in [*(f"Note: {note}." for note in notes), *done.problems]:
         print(line, file=sys.stderr)
     return 2 if done.problems else 0
@@ -167,10 +168,9 @@ def _plan_grid(arguments: argparse.Namespace) -> list[Any]:
 
 
 def _grid(arguments: argparse.Namespace) -> int:
-    from .experiment.studies import grid
+    from .experiment.studies import grid, slurm
 
     out = arguments.out
-    use_gpus = arguments.device != "cpu"
     if arguments.scenarios or arguments.preset or arguments.methods:
         cells = _plan_grid(arguments)
     elif not arguments.status:
@@ -183,10 +183,10 @@ def _grid(arguments: argparse.Namespace) -> int:
     grid.remember(out, cells)
     todo = [cell for cell in cells if cell.status() not in ("finished", "running")]
     if arguments.slurm and todo:
-        job = grid.submit(todo, out, arguments.minutes, arguments.jobs, use_gpus, arguments.sbatch)
+        job = ", ".join(slurm.submit(todo, out, arguments.minutes, arguments.jobs, arguments.sbatch))
         print(f"Submitted {len(todo)} runs as Slurm job {job}. Follow them with: ce4l grid --status --out {out}")
         return 0
-    failures = grid.run_locally(todo, arguments.jobs, use_gpus)
+    failures = grid.run_locally(todo, arguments.jobs)
     print(grid.status_view(cells))
     return 1 if failures else 0
 
@@ -250,10 +250,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         vars(arguments).update({name: user_path(v) for name, v in vars(arguments).items() if isinstance(v, Path)})
-        return _COMMANDS[arguments.command](arguments)
+        with shown_on_the_terminal():
+            return _COMMANDS[arguments.command](arguments)
     except InputError as error:
         message, code = str(error), 2
-    except FloatingPointError as error:
+    except (FloatingPointError, RunError) as error:
         message, code = str(error), 1
     except (FileExistsError, NotADirectoryError, IsADirectoryError, PermissionError) as error:
         message, code = f"{error.filename}: {error.strerror}. Give a folder that you can write to.", 2

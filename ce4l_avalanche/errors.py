@@ -15,6 +15,10 @@ class UnavailableError(InputError):
     """The data is sound, but lacks what a scenario needs."""
 
 
+class RunError(RuntimeError):
+    """Work that began with sound input and did not end well."""
+
+
 def raise_problems(problems: Sequence[str]) -> None:
     """Raise one error for all the problems, if there are any."""
     lines = list(dict.fromkeys(problems))
@@ -22,6 +26,17 @@ def raise_problems(problems: Sequence[str]) -> None:
         lines[SHOWN_PROBLEMS:] = [f"... and {len(lines) - SHOWN_PROBLEMS} more. `ce4l check` lists them all."]
     if lines:
         raise InputError("\n".join(lines))
+
+
+def first_line(error: BaseException) -> str:
+    """Of another library's message, to quote in one of ours."""
+    return str(error).strip().partition("\n")[0][:200] or type(error).__name__
+
+
+def some(names: Sequence[str]) -> str:
+    """The first few, and how many more there are."""
+    more = f" and {len(names) - SHOWN_PROBLEMS:,} more" if len(names) > SHOWN_PROBLEMS else ""
+    return ", ".join(names[:SHOWN_PROBLEMS]) + more
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
-from tqdm import tqdm
 
 from .errors import InputError
 from .paths import user_path
@@ -77,8 +75,9 @@ def write_text(path: Path, text: str) -> None:
         partial.write_text(text, encoding="utf-8")
 
 
-def write_json(path: Path, value: Any) -> None:
-    write_text(path, json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+def write_json(path: Path, value: Any, compact: bool = False) -> None:
+    form: dict[str, Any] = {"separators": (",", ":")} if compact else {"indent": 1}
+    write_text(path, json.dumps(value, ensure_ascii=False, allow_nan=False, **form) + "\n")
 
 
 def cache_folder() -> Path:
@@ -116,8 +115,3 @@ def remove_abandoned(folder: Path) -> None:
     for partial in folder.glob("*.partial"):
         with suppress(Timeout, PermissionError), FileLock(folder / f"{partial.name.partition('.')[0]}.lock", timeout=0):
             partial.unlink(missing_ok=True)
-
-
-def progress(steps: Any = None, **options: Any) -> tqdm:
-    """A bar that shows only for a job that takes a while. A log file gets a line now and then."""
-    return tqdm(steps, delay=2, leave=False, mininterval=0.2 if sys.stderr.isatty() else 10, maxinterval=60, **options)

@@ -3,7 +3,9 @@
 Such a part is a `functools.partial`, or a gin reference, which has the same `func` and `keywords`.
 """
 
+import functools
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -24,6 +26,7 @@ def name_of(part: Any) -> str:
     return getattr(target, "__name__", type(target).__name__)
 
 
+@functools.lru_cache(maxsize=1024)
 def _signature(function: Callable[..., Any]) -> inspect.Signature:
     try:
         return inspect.signature(function, eval_str=True)
@@ -63,3 +66,10 @@ def parameters(part: Any) -> Parameters:
 def still_open(part: Any, name: str) -> bool:
     """Whether a part has this parameter, and its value has not been chosen."""
     return name in parameters(part) and name not in chosen_arguments(part)
+
+
+def is_literal(value: Any) -> bool:
+    """Whether a value can be written into a gin file as it is."""
+    if type(value) in (list, tuple):
+        return all(map(is_literal, value))
+    return type(value) in (type(None), bool, int, str) or (type(value) is float and not math.isnan(value))

@@ -17,7 +17,7 @@ from ce4l_avalanche.parts import parameters
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 PACKAGES = ("", ".benchmarks", ".training", ".models", ".evaluation", ".engine", ".data", ".experiment", ".testing")
 MEMBERS = {
-    "Benchmark": """make_model make_optimizer label_only read load model_arguments loss outcomes guess predict_one
+    "Benchmark": """make_model make_optimizer label_only needs read load model_arguments loss outcomes guess predict_one
         exported kept_labels""",
     "Stream": "task_of arrange",
     "NewInput": "clip",

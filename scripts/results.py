@@ -8,15 +8,13 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean, pstdev
-from typing import Any
 
 import pandas as pd
 import torch
 from result_tables import TABLES, Data, Read, Row, Table
 
 from ce4l_avalanche.experiment import run
-
-Results = dict[str, Any]
+from ce4l_avalanche.results import Results
 
 
 def folder_of(data: Data, root: Path, out: Path) -> Path:

@@ -124,7 +124,7 @@ def profiled_run(*arguments: str) -> dict[str, float]:
     charge("scoring", Naive, "eval")
     charge("checkpoints", CheckpointPlugin, "_save")
     charge("logging", TensorboardLogger, "log_metrics")
-    for drawing in ("heat_map", "residual_plot", "timelines"):
+    for drawing in {"heat_map", "heat_maps", "residual_plot", "timelines"} & set(vars(figures)):
         charge("logging", figures, drawing)
     _ce4l("run", *arguments)
     book()

@@ -15,6 +15,7 @@ import torch
 from ce4l_avalanche.cli import main
 
 from helpers import ROOT, skip_pictures, write_own_data
+from pretend_gpu import PretendGpu
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -35,6 +36,26 @@ def seeded():
 def data(tmp_path_factory):
     """Shared: do not change it."""
     return write_own_data(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    device = PretendGpu()
+    device.install(monkeypatch.setattr)
+    with device:
+        yield device
+
+
+@pytest.fixture(params=["pretend", pytest.param("real", marks=pytest.mark.gpu)])
+def any_gpu(request):
+    if request.param == "pretend":
+        request.getfixturevalue("gpu")
+
+
+@pytest.fixture(scope="session")
+def even_data(tmp_path_factory):
+    """All videos have one length, so any two steps of segmentation can have the same shapes."""
+    return write_own_data(tmp_path_factory.mktemp("even"), tasks=("a", "b"), segment_rows=(3, 3))
 
 
 @pytest.fixture
@@ -74,15 +95,20 @@ def in_process(monkeypatch):
         monkeypatch.setattr(f"ce4l_avalanche.experiment.studies.{module}.launching", launching)
 
 
+LIBRARY_MODULES = set()
+
+
 @pytest.fixture(autouse=True)
 def forget_users_modules(tmp_path_factory, monkeypatch):
     """Each test starts as a new process would, without the examples or any module that another test wrote."""
     monkeypatch.setattr(sys, "path", list(sys.path))
     yield
     folders = (str(ROOT / "examples"), str(ROOT / "tests/stored"), str(tmp_path_factory.getbasetemp()))
-    for name, module in list(sys.modules.items()):
-        if str(getattr(module, "__dict__", {}).get("__file__")).startswith(folders):
+    for name in sys.modules.keys() - LIBRARY_MODULES:
+        if str(getattr(sys.modules[name], "__dict__", {}).get("__file__")).startswith(folders):
             del sys.modules[name]
+        else:
+            LIBRARY_MODULES.add(name)
 
 
 def pytest_collection_finish():

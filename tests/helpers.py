@@ -1,9 +1,12 @@
 import csv
 import itertools
 import json
+import multiprocessing
 import os
 import signal
+import sys
 from collections import Counter
+from contextlib import redirect_stderr, redirect_stdout
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,6 +16,7 @@ import numpy as np
 import pytest
 import torch
 from avalanche.training import JointTraining, Naive
+from pytest import approx
 from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
 
 from ce4l_avalanche import benchmarks, training
@@ -50,6 +54,23 @@ METHODS = {
     "vista": training.VISTA,
     "horizon": partial(training.Horizon, size=256),
 }
+
+
+def with_plugin(kind, **arguments):
+    return lambda **options: Naive(plugins=[kind(**arguments)], **options)
+
+
+OURS = METHODS | {
+    "er_ace": with_plugin(training.ERACEPlugin),
+    "balanced_er": with_plugin(training.BalancedERPlugin),
+    "ncm": with_plugin(training.NCMPlugin),
+    "slda": with_plugin(training.SLDAPlugin),
+    "fecam": with_plugin(training.FeCAMPlugin),
+    "ranpac": with_plugin(training.RanPACPlugin, size=64),
+    "vista_new_classes": partial(training.VISTA, new_classes=True),
+    "afd": training.AFD,
+}
+CLOSED_FORM = {"horizon", "ranpac", "ncm", "slda", "fecam"}
 SHRINK = {
     "segmentation": ["ContinualSegmentation.stages=2", "ContinualSegmentation.layers=2"],
     "recognition": [
@@ -182,7 +203,7 @@ def logged(folder):
 def skip_pictures(patch=setattr):
     """Drawing takes longer than training on the test data."""
     for module in (plugins, routing):
-        patch(module, "figures", SimpleNamespace(heat_map=lambda *_: 0.0, residual_plot=lambda *_: 0.0))
+        patch(module, "figures", SimpleNamespace(heat_maps=lambda *_: 0.0, residual_plot=lambda *_: 0.0))
     patch(benchmarks.ContinualSegmentation, "picture", lambda *_: None)
     patch(report, "drawings_of", lambda *_: ())
 
@@ -198,6 +219,33 @@ def interrupt_at(step, monkeypatch):
         original(strategy)
 
     monkeypatch.setattr(owner, "backward", backward)
+
+
+def in_new_process(function, *arguments):
+    """Started. It has imported the library and nothing of the user's, and is forked to save the time of that."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["ce4l_avalanche.experiment.execution", "pytest"])
+    process = context.Process(target=function, args=arguments)
+    process.start()
+    return process
+
+
+def _command(arguments, folder, log):
+    os.chdir(folder)
+    skip_pictures()
+    with open(log, "w") as file, redirect_stdout(file), redirect_stderr(file):
+        code = main(arguments)
+    sys.exit(code)
+
+
+def start_command(*arguments, log, folder="."):
+    """`ce4l` in a new process, which prints to the file `log`."""
+    return in_new_process(_command, list(map(str, arguments)), os.path.abspath(folder), log)
+
+
+def exit_code(process, seconds=200):
+    process.join(seconds)
+    return process.exitcode
 
 
 def run_until_killed(arguments, moment, count):
@@ -230,3 +278,27 @@ def write_awkward_data(root):
     rooms = {"a": "hall", "b": "hall", "c": "kitchen"}
     write_csv(root / "videos.csv", [[*header, "room"], *([*row, rooms[row[1]]] for row in rows)])
     return root
+
+
+def leaves(value, path=()):
+    """Nested JSON as one flat dict, with files known by their names."""
+    if isinstance(value, dict | list):
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        return {k: v for key, item in items for k, v in leaves(item, (*path, Path(str(key)).name)).items()}
+    return {path: Path(value).name if isinstance(value, str) else value}
+
+
+def assert_holds(found, stored):
+    """Everything stored is still there. Later versions may add to it."""
+    found, stored = leaves(found), leaves(stored)
+    assert {key: found[key] for key in stored} == approx(stored, abs=2e-3)
+
+
+def finish(ce4l, folder, data, stored):
+    printed = ce4l("run", f"--gin={folder}/config.gin", f"--data={data}", f"--out={folder}")
+    assert "Resuming after" in printed
+    for key in ("scores", "router", "settings", "changed", "tasks"):
+        assert_holds(results(folder)[key], stored[key])
+    for key in ("parameters", "trainable_parameters", "storage_floats"):
+        assert results(folder)["cost"][key] == stored["cost"][key]
+    assert results(folder)["changed"] == stored["changed"]

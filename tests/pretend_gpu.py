@@ -5,18 +5,20 @@ precision, memory or speed.
 """
 
 import contextlib
+import os
 import traceback
 import weakref
 from pathlib import Path
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
+from torch.utils.data import dataloader
 
 GPU = torch.device("cuda", 0)
 READS_A_VALUE = {"item", "tolist", "equal", "allclose", "__bool__", "__int__", "__float__", "__index__", "__format__"}
 SHAPED_BY_VALUES = {"nonzero", "argwhere", "unique", "unique_consecutive", "masked_select", "bincount"}
 TAKES_BOTH_DEVICES = {"copy_", "__set__", "_has_compatible_shallow_copy_type", "view_as", "expand_as", "_parse_to"}
+RECURRENT = {"gru", "lstm", "rnn_tanh", "rnn_relu"}
 NEVER_DETERMINISTIC = {
     *("avg_pool3d", "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d", "adaptive_max_pool1d"),
     *("adaptive_max_pool2d", "fractional_max_pool2d", "fractional_max_pool3d", "ctc_loss", "grid_sample", "histc"),
@@ -26,7 +28,13 @@ NEVER_DETERMINISTIC = {
 
 
 def tensors_of(*values):
-    return [leaf for leaf in tree_leaves(values) if isinstance(leaf, torch.Tensor)]
+    found = []
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            found.append(value)
+        elif isinstance(value, list | tuple | dict):
+            found += tensors_of(*(value.values() if isinstance(value, dict) else value))
+    return found
 
 
 def has_no_deterministic_kernel(name, args, kwargs):
@@ -39,6 +47,10 @@ def has_no_deterministic_kernel(name, args, kwargs):
     if name == "pad":
         return kwargs.get("mode") == "reflect" and args[0].requires_grad
     return name in NEVER_DETERMINISTIC
+
+
+def no_backward_in_evaluation():
+    raise RuntimeError("cudnn RNN backward can only be called in training mode")
 
 
 class Stream(torch.Stream):
@@ -56,6 +68,7 @@ class PretendGpu(TorchFunctionMode):
     def __init__(self):
         super().__init__()
         self.memory = weakref.WeakSet()
+        self.process = os.getpid()
         self.stream = self.default_stream = Stream(GPU)
         self.side_streams = []
         self.waits = []
@@ -72,6 +85,23 @@ class PretendGpu(TorchFunctionMode):
         self.memory.update(tensor.untyped_storage() for tensor in tensors_of(value))
         return value
 
+    def pinned(self, value):
+        if any(map(self.holds, tensors_of(value))):
+            raise RuntimeError("cannot pin 'torch.cuda.FloatTensor' only dense CPU tensors can be pinned")
+        return value
+
+    def watch_epochs(self, strategy):
+        """Two lists, which get the waits and the operations inside the strategy's training epochs."""
+        waits, operations, epoch = [], [], strategy.training_epoch
+
+        def watched_epoch(**kwargs):
+            self.waits, self.operations = waits, operations
+            epoch(**kwargs)
+            self.waits, self.operations = [], []
+
+        strategy.training_epoch = watched_epoch
+        return waits, operations
+
     def wait(self, why):
         frames = traceback.StackSummary.extract(traceback.walk_stack(None), lookup_lines=False)
         ours = next((f for f in frames if "ce4l_avalanche" in f.filename or "test_" in Path(f.filename).name), None)
@@ -85,7 +115,7 @@ class PretendGpu(TorchFunctionMode):
         if name in ("to", "cuda", "cpu"):
             return self.move(name, args[0], args[1:], dict(kwargs))
         if name in ("pin_memory", "record_stream"):
-            return args[0]
+            return self.pinned(args[0]) if name == "pin_memory" else args[0]
         if kwargs.get("device") is not None:
             return self.create(func, name, args, kwargs)
         inputs = tensors_of(args, kwargs)
@@ -93,6 +123,9 @@ class PretendGpu(TorchFunctionMode):
             return func(*args, **kwargs)
         self.check(name, args, kwargs, inputs)
         output = func(*args, **kwargs)
+        if name in RECURRENT and torch.backends.cudnn.enabled and output[0].requires_grad:
+            training = [value for value in args if isinstance(value, bool)][1]  # The first is whether it has biases.
+            output[0].register_hook(lambda gradient: gradient if training else no_backward_in_evaluation())
         if name == "copy_":
             return output
         self.operations.append((name, [tuple(tensor.shape) for tensor in tensors_of(output)]))
@@ -134,6 +167,8 @@ class PretendGpu(TorchFunctionMode):
         return self.claim(made)
 
     def check(self, name, args, kwargs, inputs):
+        if os.getpid() != self.process:
+            raise RuntimeError("Cannot re-initialize CUDA in forked subprocess")
         if name in ("numpy", "__array__"):
             raise TypeError("can't convert cuda:0 device type tensor to numpy")
         if any(tensor.untyped_storage() in side.unfinished for side in self.side_streams for tensor in inputs):
@@ -176,10 +211,19 @@ class PretendGpu(TorchFunctionMode):
         }
         for name, answer in answers.items():
             patch(torch.cuda, name, lambda *_, answer=answer, **__: answer)
+        patch(torch.nn.RNNBase, "flatten_parameters", lambda _: None)
         patch(torch.cuda, "Stream", Stream)
         patch(torch.cuda, "stream", self.on_stream)
         patch(torch.accelerator, "is_available", lambda: False)
         patch(torch.accelerator, "current_accelerator", lambda *_, **__: None)
+        begin, fetch = dataloader._BaseDataLoaderIter.__init__, dataloader._BaseDataLoaderIter.__next__
+
+        def begin_noting_the_wish(batches, loader):
+            batches.pins = loader.pin_memory
+            begin(batches, loader)
+
+        patch(dataloader._BaseDataLoaderIter, "__init__", begin_noting_the_wish)
+        patch(dataloader._BaseDataLoaderIter, "__next__", lambda it: self.pinned(fetch(it)) if it.pins else fetch(it))
         group = torch._C._group_tensors_by_device_and_dtype
 
         def grouped(*args):  # Optimisers learn from this where their tensors are.

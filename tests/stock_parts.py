@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import re
 from functools import partial
 
 import torch
@@ -15,10 +16,27 @@ from torch import nn
 
 from ce4l_avalanche.evaluation import ce4l_evaluator
 
-from helpers import WIDTH
+from helpers import ROOT, WIDTH, with_plugin
 
 HIDDEN = 24
 CLASSES = 9
+
+
+WALKED = ("recognition", "segmentation")
+
+
+def documented():
+    """(part, scenario) -> "yes" or "no"."""
+    text = (ROOT / "docs/avalanche.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\| (`.*?) \| (yes|no) \| (yes|no) \|", text, re.MULTILINE)
+    cells = [
+        ((name, s), v)
+        for names, *said in rows
+        for name in re.findall(r"`(\w+)`", names)
+        for s, v in zip(WALKED, said, strict=True)
+    ]
+    assert len(dict(cells)) == len(cells)
+    return dict(cells)
 
 
 def every_stock_class():
@@ -238,3 +256,12 @@ PARTS = {
     "VAETraining": unbuilt(stock.VAETraining),
 }
 ONLINE = {"CoPE", "CoPEPlugin"}
+
+
+# For the scenarios that the documented table leaves out.
+FOR_ANY_SAMPLES = {
+    "Cumulative": stock.Cumulative,
+    "ReplayPlugin": with_plugin(plugins.ReplayPlugin, mem_size=6),
+    "EWCPlugin": with_plugin(plugins.EWCPlugin, ewc_lambda=1.0),
+    "AGEM": partial(stock.AGEM, patterns_per_exp=4, sample_size=12),
+}

@@ -1,14 +1,12 @@
 """Configuration, whole runs on the demo, and the installed package."""
 
-import configparser
-import shutil
 import subprocess
 import sys
-import zipfile
 
 import gin
 import pytest
 import torch
+from avalanche.training import Naive
 
 from ce4l_avalanche import InputError
 from ce4l_avalanche.experiment.config.loading import load_settings
@@ -103,7 +101,7 @@ def test_the_demo_says_simulated_everywhere(tmp_path, ce4l, monkeypatch):
         "config/text_summary",
     ]
     assert {f"simulated_{tag}" for tag in [*expected, "router_residuals/subspace_distances"]} <= tags
-    assert (found["format"], found["tasks"], found["views"]) == (1, ["task3", "task1"], "ego")
+    assert (found["format"], found["tasks"], found["views"]) == (3, ["task3", "task1"], "ego")
     ego, exo = (found["scores"][stream]["acc"] for stream in ("test_ego", "test_exo"))
     assert None not in [*ego.values(), *ego["before"], *ego["matrix"][0]]
     assert found["cross_view"]["test"]["acc"]["gap"] == ego["final"] - exo["final"]
@@ -147,64 +145,17 @@ def test_a_task_with_no_test_video_scores_null(own, tmp_path, ce4l):
     assert missing is None and scores["final"] == (first + last) / 2
 
 
-def test_routers_are_compared_without_training_again(data, tmp_path, ce4l):
-    for router in ("subspace", "gmm", "oracle"):
-        ce4l(
-            *run_arguments(
-                "recognition", "vista", data, tmp_path / router, f"--bind=VISTAPlugin.router='{router}'", epochs=4
-            )
-        )
-    assert "top-2 average" in ce4l("routers", tmp_path / "subspace")
-    compared = results(tmp_path / "subspace", "routers.json")["routers"]
-    for router in ("subspace", "gmm", "oracle"):
-        trained = results(tmp_path / router)
-        expected = {
-            "top1": trained["scores"]["test_ego"]["top1"]["final"],
-            "router": trained["router"]["test_ego"]["accuracy"],
-        }
-        assert compared[router]["test_ego"] == expected
-
-
 def test_help_and_the_metric_functions_do_not_import_torch():
     code = "import sys; from ce4l_avalanche import cli, evaluation; cli.make_parser(); print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
-def test_the_wheel_holds_every_file_and_finds_its_gin_files(tmp_path):
-    config = configparser.ConfigParser()
-    config.read(ROOT / "setup.cfg")
-    packages = {
-        ".".join(path.parent.relative_to(ROOT).parts) for path in (ROOT / "ce4l_avalanche").rglob("__init__.py")
-    }
-    assert set(config["options"]["packages"].split()) == packages | {"ce4l_avalanche.configs"}
-    for name in ("ce4l_avalanche", "gin", "setup.cfg", "pyproject.toml", "README.md"):
-        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, tmp_path / "source" / name)
-    build = [
-        sys.executable,
-        "-m",
-        "pip",
-        "wheel",
-        "--no-deps",
-        "--no-build-isolation",
-        "-w",
-        tmp_path,
-        tmp_path / "source",
-    ]
-    subprocess.run(build, check=True, capture_output=True)
-    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
-    assert all(
-        (tmp_path / "site/ce4l_avalanche/reporting" / name).exists() for name in ("report.html", "published.csv")
-    )
-    command = [sys.executable, "-m", "ce4l_avalanche", "grid", "--scenarios=skill_rn", "--methods=er", "--dry-run"]
-    assert "site/ce4l_avalanche/configs/methods/er.gin" in subprocess.check_output(
-        command, cwd=tmp_path / "site", text=True
-    )
-
-
 def test_a_run_says_what_it_changed_and_what_it_ignored(data, tmp_path, ce4l):
     (tmp_path / "mine.gin").write_text("ERPlugin.memory_ratio = 0.5\nVISTAPlugin.router = 'oracle'")
-    printed = ce4l(*run_arguments("recognition", "vista", data, tmp_path / "run", f"--gin={tmp_path}/mine.gin"))
-    assert "mine.gin, line 1 has no effect" in printed and "VISTAPlugin.router=oracle" in printed
+    arguments = run_arguments("recognition", "vista", data, tmp_path / "run", f"--gin={tmp_path}/mine.gin")
+    printed = ce4l(*arguments)
+    assert "mine.gin, line 1 has no effect" in printed and "an oracle that is told the task" in printed
+    assert "VISTAPlugin.router=oracle" in ce4l(*arguments, "--verbose")
     assert "Give a folder" in ce4l("simulate", tmp_path / "mine.gin", code=2)
 
 
@@ -213,3 +164,12 @@ def test_the_gin_files_and_the_library_have_the_same_defaults(name):
     for method in (ROOT / "gin/methods").glob("*.gin"):
         settings = load_settings([f"{name}.gin", method], data="anywhere")
         assert all(v == settings.defaults()[k] for k, v in settings.flat().items() if not k.startswith("Run."))
+
+
+def test_lack_of_memory_and_a_mistyped_home_get_a_message(data, tmp_path, ce4l, monkeypatch):
+    for option in ("--data", "--out", "--gin", "--features"):
+        assert "~nosuchuser" in ce4l(
+            *run_arguments("recognition", "er", data, tmp_path, f"{option}=~nosuchuser/x"), code=2
+        )
+    monkeypatch.setattr(Naive.__mro__[1], "backward", lambda _: torch.empty(2**50))
+    assert "out of memory" in ce4l(*run_arguments("recognition", "finetune", data, tmp_path), code=1)

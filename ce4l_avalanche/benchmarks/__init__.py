@@ -5,6 +5,7 @@ from .anticipation import ContinualAnticipation
 from .association import ContinualAssociation
 from .base import Benchmark, NewInput
 from .clips import ClipSamples
+from .needs import Needs
 from .planning import ContinualPlanning
 from .recognition import ContinualRecognition
 from .segmentation import ContinualSegmentation
@@ -37,6 +38,7 @@ __all__ = [
     "ContinualSegmentation",
     "ContinualSkill",
     "ContinualVideoLanguage",
+    "Needs",
     "NewInput",
     "Stream",
 ]

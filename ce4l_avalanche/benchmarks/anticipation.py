@@ -1,12 +1,12 @@
 """Continual action anticipation."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar, Literal, Unpack
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from ..data.layout import Layout
 from ..data.records import Records, Window
@@ -16,6 +16,7 @@ from ..evaluation.scoring import Metric, Outcome, to_numpy
 from ..models.base import AdaptedModel
 from ..models.heads import RelationNetwork
 from ..models.heads.contract import Head
+from ..roles import Choice
 from .base import Folder, Info, NewInput, StreamOptions
 from .clips import (
     FORECASTING_RECIPE,
@@ -27,6 +28,15 @@ from .clips import (
     look_ahead_notes,
 )
 from .head_choice import HeadChoice
+from .needs import Needs
+
+
+def _read(layout: Layout, target: str) -> Records[Window]:
+    records = layout.anticipation(target)
+    records.notes += look_ahead_notes(layout)
+    if len(records.classes) <= 5:
+        records.notes.append("with five classes or fewer, any model has a perfect Top-5 recall")
+    return records
 
 
 class ContinualAnticipation(ClipBenchmark):
@@ -63,22 +73,19 @@ class ContinualAnticipation(ClipBenchmark):
         target: Literal["verb", "noun", "action"] = "verb",
         lr: float = 0.003,
         head: Head | None = None,
-        hidden: int = 512,
-        relation: int = 256,
+        hidden: Choice[int] = 512,
+        relation: Choice[int] = 256,
         **options: Unpack[StreamOptions],
     ) -> None:
         require_choice("target", target, ("verb", "noun", "action"))
         self.name = f"anticipation_{target}"
-        self._target = target
+        self.variant = {"target": target}
         sizes = {"hidden": hidden, "relation": relation}
         super().__init__(data, lr, HeadChoice(head, RelationNetwork, sizes, ContinualAnticipation), **options)
 
-    def read(self, layout: Layout) -> Records[Window]:
-        records = layout.anticipation(self._target)
-        records.notes += look_ahead_notes(layout)
-        if len(records.classes) <= 5:
-            records.notes.append("with five classes or fewer, any model has a perfect Top-5 recall")
-        return records
+    @classmethod
+    def needs(cls, **variant: Any) -> Needs:
+        return Needs(partial(_read, **variant))
 
     def load(self, items: Sequence[Window]) -> ClipSamples:
         hot = np.zeros((len(items), len(self.classes)), dtype=np.float32)
@@ -91,7 +98,7 @@ class ContinualAnticipation(ClipBenchmark):
 
     def loss(self, output: Tensor, y: Tensor) -> Tensor:
         """-sum_c y_c log softmax(z)_c, with y not divided by its sum."""
-        return F.cross_entropy(output, y)
+        return self._cross_entropy(output, y)
 
     def guess(self, train: list[int], rows: list[int]) -> list[Outcome]:
         """The task's five most frequent classes."""

@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torchvision.transforms import v2
-from tqdm import tqdm
 
 from ..data.audit.features import FeatureAudit, require_any
 from ..data.features.cache import store_spans
@@ -26,6 +25,7 @@ from ..engine.recipe import Recipe
 from ..errors import InputError, raise_problems, require_choice, require_range
 from ..evaluation.metrics import accuracy
 from ..evaluation.scoring import Metric, Outcome
+from ..messages import progress
 from ..models.base import AdaptedModel
 from ..models.dual_encoder import (
     CONTEXT,
@@ -41,7 +41,9 @@ from ..models.dual_encoder import (
     load_lavila,
 )
 from ..paths import user_path
+from ..roles import Incidental
 from .base import Benchmark, Folder, Info, NewInput, StreamOptions
+from .needs import Needs
 
 PAPERS_CHECKPOINT = "02dbb9"
 """How the MD5 sum of LaViLa's checkpoint begins, as its file's name says."""
@@ -80,7 +82,7 @@ def open_footage(clips: Sequence[Segment], layout: Layout) -> tuple[dict[Path, P
     problems = []
     lengths = {}
     videos = {clip.video.footage: clip.video for clip in clips}
-    for path, video in tqdm(videos.items(), "Preparing videos", unit="video", delay=2, leave=False, disable=None):
+    for path, video in progress(videos.items(), desc="Preparing videos", unit="video"):
         try:
             files[path] = _seekable_file(video, layout)
             lengths[path] = SeekableVideo(files[path]).seconds
@@ -92,6 +94,20 @@ def open_footage(clips: Sequence[Segment], layout: Layout) -> tuple[dict[Path, P
         elif clip.seconds[0] > lengths.get(clip.video.footage, torch.inf) + 1:
             problems.append(f"{clip.span.where}: starts after the end of {clip.video.footage}. Correct the times.")
     return files, problems
+
+
+def _usual_encoder(layout: Layout, items: Sequence[Item]) -> Encoder:
+    if not layout.is_simulated():
+        return "lavila" if layout.associates_footage else "features"
+    return "small" if clips_of(items[:1])[0].video.footage.is_file() else "features"
+
+
+def _find_problems(layout: Layout, records: Records[Item], audit: FeatureAudit) -> list[str]:
+    if _usual_encoder(layout, records.items) != "lavila":
+        return audit.problems(records.items)
+    clips = clips_of(records.items)
+    require_any(sorted({clip.video.footage for clip in clips}), "Download the videos.")
+    return open_footage(clips, layout)[1]
 
 
 class AssociationSamples(Samples):
@@ -146,6 +162,10 @@ class AssociationSamples(Samples):
         assert isinstance(item, Segment)
         return Narrated(self.load(ids, augment=True), self.tokens[item.text][None]), torch.tensor(0)
 
+    def features(self, row: int) -> Tensor | None:
+        """A question is known by its query."""
+        return None if self.size else self.load([self.ids[self._key(clips_of([self.items[row]])[0])]])
+
     def join(self, xs: Sequence[Any], ys: Sequence[Tensor]) -> tuple[Narrated | Lineup, Tensor]:
         if isinstance(xs[0], Lineup):
             return Lineup(torch.cat([x.ids for x in xs]), self.load), torch.stack(list(ys))
@@ -175,7 +195,6 @@ class ContinualAssociation(Benchmark):
     drop_last = True
     default_recipe = Recipe(optimizer=partial(torch.optim.AdamW, weight_decay=0.01))
     paper_views = ("ego", "exo", "ego+exo")
-    can_read_footage = True
     scores_training_samples = False
 
     def __init__(
@@ -183,7 +202,7 @@ class ContinualAssociation(Benchmark):
         data: Folder = None,
         *,
         encoder: Literal["auto", "lavila", "small", "features"] = "auto",
-        checkpoint: str | Path | None = None,
+        checkpoint: Incidental[str | Path | None] = None,
         lr: float | None = None,
         centre: bool = False,
         **options: Unpack[StreamOptions],
@@ -196,8 +215,9 @@ class ContinualAssociation(Benchmark):
         self._centre = centre
         super().__init__(data, **options)
 
-    def read(self, layout: Layout) -> Records[Item]:
-        return layout.association()
+    @classmethod
+    def needs(cls, **variant: Any) -> Needs:
+        return Needs(lambda layout: layout.association(), _find_problems, footage=True)
 
     def as_scored(self, held_out: Records[Any]) -> Records[Any]:
         if not held_out.classes:
@@ -211,24 +231,9 @@ class ContinualAssociation(Benchmark):
             return [clip.video.footage for clip in clips_of([item])]
         return super().files_of(item)
 
-    def _choose_encoder(self, layout: Layout, items: Sequence[Item]) -> Encoder:
-        if self._asked_for != "auto":
-            return self._asked_for
-        simulated = layout.is_simulated()
-        if self._checkpoint or (layout.associates_footage and not simulated):
-            return "lavila"
-        filmed = simulated and clips_of(items[:1])[0].video.footage.is_file()
-        return "small" if filmed else "features"
-
-    def find_problems(self, layout: Layout, records: Records[Item], audit: FeatureAudit) -> list[str]:
-        if self._choose_encoder(layout, records.items) != "lavila":
-            return super().find_problems(layout, records, audit)
-        clips = clips_of(records.items)
-        require_any(sorted({clip.video.footage for clip in clips}), "Download the videos.")
-        return open_footage(clips, layout)[1]
-
     def load(self, items: Sequence[Item]) -> AssociationSamples:
-        self._encoder = self._choose_encoder(self.layout, items)
+        usual: Encoder = "lavila" if self._checkpoint else _usual_encoder(self.layout, items)
+        self._encoder = usual if self._asked_for == "auto" else self._asked_for
         lavila = self._encoder == "lavila"
         if lavila != bool(self._checkpoint):
             raise InputError(

@@ -1,16 +1,17 @@
 """The base of every scenario."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypedDict
+from typing import Any, ClassVar, TypedDict
 
 import numpy as np
 import torch
 from matplotlib.figure import Figure
 from torch import Tensor, nn
 
-from ..data.audit.features import FeatureAudit
 from ..data.features.cache import resample
 from ..data.layout import Layout
 from ..data.layouts import open_layout
@@ -18,12 +19,17 @@ from ..data.records import Records
 from ..data.simulate.folder import demo_folder
 from ..engine.criterion import Criterion
 from ..engine.loading import Samples
+from ..engine.randomness import aside
 from ..engine.recipe import PLAIN, Recipe, own_rate, try_recipe
 from ..errors import InputError
 from ..evaluation.scoring import Metric, Outcome, Scores, score, to_numpy
 from ..models.base import AdaptedModel
+from ..models.wrapping import unwrap
+from ..results import Summary
+from .needs import Needs
 from .streamed import Streamed
 from .streams import ByClass, ByColumn, Stream
+from .streams.classes import is_number
 from .streams.design import Design
 from .streams.earlier import Earlier
 
@@ -50,6 +56,7 @@ class StreamOptions(TypedDict, total=False):
     blur: float | None
     online: int | bool | None
     holdout: float | None
+    classes_as_read: bool
     earlier: Earlier | None
 
 
@@ -93,6 +100,8 @@ class Benchmark(Streamed):
     :param blur: the share of each task's training samples that move to other tasks.
     :param online: `train_stream` gives each task in pieces of this many samples, for one pass. True is `batch_size`.
     :param holdout: the share of the training videos, or of their groups, that become the val split.
+    :param classes_as_read: give every label an output, even one that training lacks; sort names that are numbers as
+        text; and read the numbers in `ByClass.order` as indices.
     :param earlier: the run that this one goes on from. `continue_run` gives it.
     """
 
@@ -110,14 +119,16 @@ class Benchmark(Streamed):
     """What it leaves at "auto" is Adam, with no schedule, clipping or restart."""
     conventions: Mapping[str, Any] = {}
     """Where the field scores in more than one way: the way in use. Results record it."""
+    resolved: Mapping[str, Any] = {}
+    """The values that the data has chosen for arguments that were left at "auto"."""
     drop_last: ClassVar[bool] = False
     """Whether training leaves out a short last batch."""
     variants: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     """Where settings choose among scenarios with names of their own: name -> those settings."""
+    variant: Mapping[str, Any] = {}
+    """This benchmark's values of those settings, for `needs`."""
     paper_views: ClassVar[Sequence[str]] = ()
     """The training views of its runs in the CE4L paper, if it is there."""
-    can_read_footage: ClassVar[bool] = False
-    """Whether some of its models take raw video."""
     why_not_by_class: ClassVar[str | None] = None
     """Set where samples have classes, and yet `ByClass` has no meaning."""
     scores_training_samples: ClassVar[bool] = True
@@ -141,6 +152,7 @@ class Benchmark(Streamed):
         blur: float | None = None,
         online: int | bool | None = None,
         holdout: float | None = None,
+        classes_as_read: bool = False,
         earlier: Earlier | None = None,
     ) -> None:
         self._require_complete()
@@ -161,25 +173,33 @@ class Benchmark(Streamed):
             blur=blur,
             online=self.batch_size if online is True else online or None,
             holdout=holdout,
+            classes_as_read=classes_as_read,
         )
         self.seed = seed
         self.pooled = self.design.stream.pooled
         self.earlier = earlier
-        records = self._read_records()
-        self._plan(records)
+        self._build()
+        self.criterion = Criterion(self.loss, self._complete(recipe), self.samples, self.drop_last)
 
+    def _build(self) -> None:
+        records = self._read_records()
+        self._plan(self._number_classes(records))
         self.samples = self.load(self.items)
         if not isinstance(self.samples, Samples) or len(self.samples) != len(self.items):
             raise InputError(f"{type(self).__name__}.load must give Samples with one sample for each of its items.")
         self._take_fingerprint(records)
         self.official = self.official and self._has_published_features()
-        self.criterion = Criterion(self.loss, self._complete(recipe), self.samples, self.drop_last)
         self._make_streams()
 
     @classmethod
-    def without_data(cls, **settings: Any) -> Self:
-        """The scenario with its `settings` alone. `ce4l check` and `ce4l simulate` call its `read`."""
-        return cls(_NO_DATA, **settings)
+    def needs_by_name(cls, **settings: Any) -> dict[str, Needs]:
+        """Of each variant. A scenario that writes `read` in place of `needs` is made without data, to be asked."""
+        nearest = next(base for base in cls.__mro__ if {"read", "needs"} & set(vars(base)))
+        variants = cls.variants or {getattr(cls, "name", cls.__name__): {}}
+        if "needs" in vars(nearest):
+            return {name: cls.needs(**variant) for name, variant in variants.items()}
+        blanks = [(cls(_NO_DATA, **{**variant, **settings}), cls.needs(**variant)) for variant in variants.values()]
+        return {blank.name: replace(inherited, read=blank.read) for blank, inherited in blanks}
 
     def _has_published_features(self) -> bool:
         """A model that reads video has no width."""
@@ -190,9 +210,11 @@ class Benchmark(Streamed):
 
     def _require_complete(self) -> None:
         lacking = [name for name in ("name", "metrics", "model_class") if not getattr(self, name, None)]
-        for method in ("read", "load", "model_arguments", "loss"):
-            if getattr(type(self), method) is getattr(Benchmark, method):
-                lacking.append(f"{method}()")
+        written = {
+            name for base in takewhile(lambda base: base is not Benchmark, type(self).__mro__) for name in vars(base)
+        }
+        written |= {"read"} if "needs" in written else set()
+        lacking += [f"{method}()" for method in ("read", "load", "model_arguments", "loss") if method not in written]
         if lacking:
             raise InputError(f"The scenario {type(self).__name__} lacks {', '.join(lacking)}. See docs/extending.md.")
         names = {metric.name for metric in self.metrics if isinstance(metric, Metric)}
@@ -212,6 +234,15 @@ class Benchmark(Streamed):
         return recipe
 
     # What a scenario writes
+
+    @classmethod
+    def needs(cls, **variant: Any) -> Needs:
+        """What it reads, told without a benchmark. Write this or `read`. `variant` is one of the `variants`."""
+        return Needs(lambda layout: layout.segments())
+
+    def read(self, layout: Layout) -> Records[Any]:
+        """The items of every task, view and split, such as `layout.segments()`."""
+        return self.needs(**self.variant).read(layout)
 
     def load(self, items: Sequence[Any]) -> Samples:
         """One sample (x, y) for each of the `items`, in their order."""
@@ -254,21 +285,21 @@ class Benchmark(Streamed):
         """The `outcomes` of several tasks' `rows`, to be scored together. Write it if tasks share parts of a sample."""
         return outcomes
 
-    def score_as_released(self) -> None:
-        """For a checkpoint that records no `conventions`: go back to those of the first release, unless told others."""
+    def adopt(self, settings: Mapping[str, Any]) -> None:
+        """Take on those `settings` of a checkpoint that the scenario has, in place of its defaults."""
+        if settings.get("classes_as_read") and not self.design.classes_as_read:
+            self.design.classes_as_read = True
+            if self.n_outputs < len(self.classes) or any(map(is_number, self.classes)):
+                for name in [
+                    name for name in vars(self) if isinstance(getattr(type(self), name, None), cached_property)
+                ]:
+                    delattr(self, name)
+                self._build()
+                self.criterion.samples = self.samples
 
     def parameter_groups(self, model: nn.Module) -> Iterable[Any]:
         """What the optimiser gets: the parameters of `model`, or groups of them with settings of their own."""
         return model.parameters()
-
-    def find_problems(self, layout: Layout, records: Records[Any], audit: FeatureAudit) -> list[str]:
-        """For `ce4l check`: what is wrong with the files that `records` need. By default, with their features."""
-        return audit.problems(records.items)
-
-    @property
-    def needs(self) -> str:
-        """Names the data that `read` asks for. `ce4l check` judges variants with the same needs together."""
-        return self.name
 
     def prediction_info(self) -> Info:
         """All that `predict` needs once the data is gone, as JSON values. Add your own to it."""
@@ -279,7 +310,7 @@ class Benchmark(Streamed):
         extracted = any(file.path.is_relative_to(folder) for file in files)
         return {
             "model": self.model_arguments(),
-            "classes": self.classes,
+            "classes": self.classes[: self.n_outputs if self._is_sized_by_training() else None],
             "rate": rates.pop() if len(rates) == 1 else None,
             "channels_first": any(file.channels_first for file in files),
             "extraction": self.layout.extracted.extraction if extracted else None,
@@ -309,13 +340,29 @@ class Benchmark(Streamed):
 
     def make_model(self) -> AdaptedModel:
         """A new model, with the same first weights for the same seed."""
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(self.seed)
-            return type(self).model_class(**self.model_arguments())
+        with aside(self.seed):
+            model = type(self).model_class(**self.model_arguments())
+        if "classes" in self.model_arguments() and self._is_sized_by_training():
+            model.untrained_classes = len(self.classes) - self.n_outputs
+        return model
+
+    def _is_sized_by_training(self) -> bool:
+        """A subclass may still give its model an output for every class."""
+        return self.model_arguments().get("classes", self.n_outputs) == self.n_outputs
+
+    @property
+    def headline(self) -> tuple[str, Summary]:
+        """The metric by which runs are judged, and whether it is "pooled" or the "final" mean over tasks."""
+        return self.metrics[0].name, "pooled" if self.pooled else "final"
 
     def make_optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
         """The recipe's optimiser for `model`. `criterion` applies the rest of the recipe to it."""
-        return self.criterion.make_optimizer(self.parameter_groups(model), self.lr)
+        model = unwrap(model)
+        rules = {
+            "dropping of a short last batch": self.drop_last,
+            "counts for Viterbi decoding": getattr(model, "counts_labels", False),
+        }
+        return self.criterion.optimisation.make_optimizer(self.parameter_groups(model), self.lr, rules)
 
     def label_only(self, stream: str | Mapping[str, list[int]]) -> tuple[list[Scores | None], Scores | None]:
         """What a predictor that sees no video scores on each task of a stream, and on all its samples.
@@ -323,6 +370,8 @@ class Benchmark(Streamed):
         :param stream: its name, or the places in `items` of each of its tasks' samples.
         """
         rows_of = self.rows[stream] if isinstance(stream, str) else stream
+        if not all(self.rows["train"].values()):  # It too would need the training labels of an earlier run.
+            return [None] * len(rows_of), None
         by_task = []
         for task, rows in rows_of.items():
             train = self.rows["train"].get(task) or self.training_rows()

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from ..data.derived import CONTEXT_SECONDS
 from ..data.features.cache import Resampling, resample, store_spans
 from ..data.layout import Layout
-from ..data.records import Item
+from ..data.records import UNLABELLED, Item
 from ..data.video.pipeline import Window
 from ..engine.loading import Samples
 from ..engine.recipe import Annealing, Recipe
@@ -53,6 +53,9 @@ class ClipSamples(Samples):
     def __getitem__(self, row: int) -> tuple[Tensor, Tensor]:
         return self.values[self.places[row]], self.targets[row]
 
+    def features(self, row: int) -> Tensor:
+        return self[row][0]
+
     def batch(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         rows = rows.to(self.device, non_blocking=True)
         return self.values.index_select(0, self.places[rows]), self.targets[rows]
@@ -74,8 +77,20 @@ class ClipBenchmark(Benchmark):
         self.notes += self._head.notes()
         return ClipSamples(items, targets, how)
 
+    def classes_taught(self, item: Item) -> Sequence[int]:
+        return item.class_ids()
+
+    def _cross_entropy(self, output: Tensor, y: Tensor) -> Tensor:
+        """Over the classes that have weights. A held-out target of any other class adds nothing."""
+        if output.shape[-1] == self.n_outputs:
+            return F.cross_entropy(output, y)
+        if y.is_floating_point():
+            return F.cross_entropy(output[:, : self.n_outputs], y[:, : self.n_outputs])
+        known = torch.where(y < self.n_outputs, y, UNLABELLED)
+        return F.cross_entropy(output[:, : self.n_outputs], known).where((known >= 0).any(), 0)
+
     def model_arguments(self) -> dict[str, Any]:
-        shape = {"width": self.samples.width, "classes": len(self.classes), "steps": self.steps}
+        shape = {"width": self.samples.width, "classes": self.n_outputs, "steps": self.steps}
         return shape | self._head.arguments()
 
 

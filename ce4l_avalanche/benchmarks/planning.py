@@ -16,11 +16,19 @@ from ..evaluation.scoring import Metric, Outcome, to_numpy
 from ..models.base import AdaptedModel
 from ..models.heads import RelationNetwork
 from ..models.heads.contract import Head
+from ..roles import Choice
 from .base import Folder, Info, NewInput, StreamOptions
 from .clips import FORECASTING_RECIPE, ClipBenchmark, ClipSamples, last_rows, last_window, look_ahead_notes
 from .head_choice import HeadChoice
+from .needs import Needs
 
 PRIOR_DRAWS = 20
+
+
+def _read(layout: Layout) -> Records[Window]:
+    records = layout.planning()
+    records.notes += look_ahead_notes(layout)
+    return records
 
 
 class ContinualPlanning(ClipBenchmark):
@@ -47,17 +55,16 @@ class ContinualPlanning(ClipBenchmark):
         *,
         lr: float = 0.003,
         head: Head | None = None,
-        hidden: int = 512,
-        relation: int = 256,
+        hidden: Choice[int] = 512,
+        relation: Choice[int] = 256,
         **options: Unpack[StreamOptions],
     ) -> None:
         sizes = {"hidden": hidden, "relation": relation}
         super().__init__(data, lr, HeadChoice(head, RelationNetwork, sizes, ContinualPlanning), **options)
 
-    def read(self, layout: Layout) -> Records[Window]:
-        records = layout.planning()
-        records.notes += look_ahead_notes(layout)
-        return records
+    @classmethod
+    def needs(cls, **variant: Any) -> Needs:
+        return Needs(_read)
 
     def load(self, items: Sequence[Window]) -> ClipSamples:
         return self._clips(items, torch.tensor([window.labels for window in items]), "interpolate")
@@ -66,7 +73,7 @@ class ContinualPlanning(ClipBenchmark):
         return self.items[row].labels[0]
 
     def loss(self, output: Tensor, y: Tensor) -> Tensor:
-        return F.cross_entropy(output.flatten(0, 1), y.flatten())
+        return self._cross_entropy(output.flatten(0, 1), y.flatten())
 
     def outcomes(self, output: Tensor, y: Tensor, rng: np.random.Generator) -> list[Outcome]:
         return list(zip(sample_plans(to_numpy(output.softmax(-1)), rng), to_numpy(y), strict=True))

@@ -86,6 +86,9 @@ class QuerySamples(Samples):
     def __len__(self) -> int:
         return len(self.queries)
 
+    def features(self, row: int) -> Tensor:
+        return self.values[self.places[row]]
+
     def span(self, row: int) -> np.ndarray:
         """The answer's start and end as shares of the clip: [2], or [M, 2] for moments."""
         query = self.queries[row]

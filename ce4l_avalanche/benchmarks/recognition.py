@@ -7,19 +7,19 @@ from typing import Any, Unpack
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-from ..data.layout import Layout
-from ..data.records import Records, Segment
+from ..data.records import Segment
 from ..engine.recipe import Recipe
 from ..evaluation.metrics import accuracy
 from ..evaluation.scoring import Metric, Outcome
 from ..models.base import AdaptedModel
 from ..models.heads import RelationNetwork
 from ..models.heads.contract import Head
+from ..roles import Choice
 from .base import Folder, Info, NewInput, StreamOptions
 from .clips import ClipBenchmark, ClipSamples, likeliest_classes, whole_clip
 from .head_choice import HeadChoice
+from .needs import Needs
 
 
 class ContinualRecognition(ClipBenchmark):
@@ -45,15 +45,16 @@ class ContinualRecognition(ClipBenchmark):
         *,
         lr: float = 0.001,
         head: Head | None = None,
-        hidden: int = 256,
-        relation: int = 128,
+        hidden: Choice[int] = 256,
+        relation: Choice[int] = 128,
         **options: Unpack[StreamOptions],
     ) -> None:
         sizes = {"hidden": hidden, "relation": relation}
         super().__init__(data, lr, HeadChoice(head, RelationNetwork, sizes, ContinualRecognition), **options)
 
-    def read(self, layout: Layout) -> Records[Segment]:
-        return layout.segments()
+    @classmethod
+    def needs(cls, **variant: Any) -> Needs:
+        return Needs(lambda layout: layout.segments())
 
     def load(self, items: Sequence[Segment]) -> ClipSamples:
         return self._clips(items, torch.tensor([segment.label for segment in items]), "average")
@@ -65,7 +66,7 @@ class ContinualRecognition(ClipBenchmark):
         return (self.items[row].label,)
 
     def loss(self, output: Tensor, y: Tensor) -> Tensor:
-        return F.cross_entropy(output, y)
+        return self._cross_entropy(output, y)
 
     def outcomes(self, output: Tensor, y: Tensor, rng: np.random.Generator) -> list[Outcome]:
         return list(zip(output.argmax(1).tolist(), y.tolist(), strict=True))

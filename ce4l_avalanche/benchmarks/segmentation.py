@@ -7,12 +7,11 @@ from typing import Any, Literal, Unpack
 import numpy as np
 import torch
 from matplotlib.figure import Figure
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from ..data.features.cache import store_timelines
-from ..data.layout import Layout
-from ..data.records import UNLABELLED, Records, Timeline
+from ..data.records import UNLABELLED, Timeline
 from ..engine.loading import Samples
 from ..engine.recipe import Recipe
 from ..errors import InputError, require_choice, require_range, suggest
@@ -23,8 +22,10 @@ from ..models.base import AdaptedModel
 from ..models.heads import MSTCN
 from ..models.heads.contract import Head
 from ..models.segmenter import PADDING_LABEL, Padded, Segmenter, segmentation_loss
+from ..roles import Choice, Processing
 from .base import Benchmark, Folder, Info, NewInput, StreamOptions
 from .head_choice import HeadChoice
+from .needs import Needs
 
 PAPER_RATE = 5
 TASKS_PICTURED = 8
@@ -51,6 +52,9 @@ class TimelineSamples(Samples):
         strided = labels[:: self.stride]
         y = torch.from_numpy((strided if self.training[row] else labels).astype(np.int64))
         return self.values[self.starts[row] : self.starts[row] + len(strided)].float(), y
+
+    def features(self, row: int) -> Tensor:
+        return self.values[self.starts[row] :][: -(-len(self.labels[row]) // self.stride)]
 
     def join(self, xs: Sequence[Tensor], ys: Sequence[Tensor]) -> tuple[Tensor | Padded, Tensor]:
         x = pad_sequence(list(xs), batch_first=True)
@@ -111,13 +115,13 @@ class ContinualSegmentation(Benchmark):
         background: int | str | None = None,
         evaluator: Literal["auto", "mstcn", "egoexolearn"] = "auto",
         lr: float = 5e-4,
-        smoothing: float = 0.15,
+        smoothing: Choice[float] = 0.15,
         head: Head | None = None,
-        stages: int = 4,
-        layers: int = 10,
-        channels: int = 64,
-        centre: bool | float = False,
-        viterbi: bool = False,
+        stages: Choice[int] = 4,
+        layers: Choice[int] = 10,
+        channels: Choice[int] = 64,
+        centre: Processing[bool | float] = False,
+        viterbi: Processing[bool] = False,
         **options: Unpack[StreamOptions],
     ) -> None:
         require_choice("evaluator", evaluator, ("auto", "mstcn", "egoexolearn"))
@@ -125,7 +129,7 @@ class ContinualSegmentation(Benchmark):
         require_range(0, lr=lr, smoothing=smoothing)
         require_range(0, 1, centre=centre)
         self.lr = lr
-        self._aids = {"centre": float(centre), "viterbi": viterbi}
+        self._processing = {"centre": float(centre), "viterbi": viterbi}
         self._stride = stride
         self._background = background
         self._evaluator = evaluator
@@ -134,8 +138,12 @@ class ContinualSegmentation(Benchmark):
         self._head = HeadChoice(head, MSTCN, sizes, ContinualSegmentation)
         super().__init__(data, **options)
 
-    def read(self, layout: Layout) -> Records[Timeline]:
-        return layout.timelines()
+    @classmethod
+    def needs(cls, **variant: Any) -> Needs:
+        return Needs(lambda layout: layout.timelines())
+
+    def classes_taught(self, item: Timeline) -> Sequence[int]:
+        return item.class_ids()
 
     def _background_index(self) -> int | None:
         background = self.classes.index(self._background) if self._background in self.classes else self._background
@@ -154,10 +162,12 @@ class ContinualSegmentation(Benchmark):
             "evaluator": evaluator,
             "background": None if background is None else self.classes[background],
         }
+        self.resolved = {"evaluator": evaluator}
         self.official = self.official and evaluator == self.layout.evaluator
 
-    def score_as_released(self) -> None:
-        self._follow("egoexolearn")
+    def adopt(self, settings: Mapping[str, Any]) -> None:
+        super().adopt(settings)
+        self._follow(settings.get("evaluator", self.layout.evaluator))
 
     def load(self, items: Sequence[Timeline]) -> TimelineSamples:
         self._follow(self.layout.evaluator)
@@ -170,25 +180,28 @@ class ContinualSegmentation(Benchmark):
                 "and were cut to the shorter"
             )
         self.notes += self._head.notes()
-        self.official = self.official and not any(self._aids.values())
+        self.official = self.official and not any(self._processing.values())
         return samples
 
     def model_arguments(self) -> dict[str, Any]:
-        aids = {name: value for name, value in self._aids.items() if value}
-        return {"width": self.samples.values.shape[1], "classes": len(self.classes), **aids, **self._head.arguments()}
+        processing = {name: value for name, value in self._processing.items() if value}
+        return {
+            "width": self.samples.values.shape[1],
+            "classes": self.n_outputs,
+            **processing,
+            **self._head.arguments(),
+        }
 
     def shows(self, row: int) -> tuple[int, ...]:
         return ()
-
-    def make_optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
-        self.criterion.counts_transitions = bool(self._aids["viterbi"])
-        return super().make_optimizer(model)
 
     def sample_class(self, row: int) -> int:
         return _commonest(self.samples.labels[row])
 
     def loss(self, output: Tensor, y: Tensor) -> Tensor:
         labels = y if y.shape[1] == output.shape[2] else y[:, :: self.samples.stride]
+        if output.shape[-1] > self.n_outputs:  # Frames of a class that has no weights add nothing.
+            output, labels = output[..., : self.n_outputs], labels.where(labels < self.n_outputs, UNLABELLED)
         return segmentation_loss(output, labels, self._smoothing)
 
     def outcomes(self, output: Tensor, y: Tensor, rng: np.random.Generator) -> list[Outcome]:

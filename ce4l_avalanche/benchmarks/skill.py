@@ -3,13 +3,14 @@
 import zlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Unpack
+from typing import Annotated, Any, ClassVar, Unpack
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ..data.audit.features import FeatureAudit
+from ..data.columns import Columns
 from ..data.features.cache import store_spans
 from ..data.layout import Layout
 from ..data.records import Pair, Records, reference_spans
@@ -18,8 +19,11 @@ from ..errors import InputError, UnavailableError, require_choice, require_range
 from ..evaluation.metrics import ranking_accuracy
 from ..evaluation.scoring import Metric, Outcome
 from ..models.base import AdaptedModel
+from ..models.heads.raan import RAAN
 from ..models.ranker import ClipPairs, Ranking, SkillRanker, Variant, skill_loss
+from ..roles import LEARNING_RATE, Choice
 from .base import Benchmark, Folder, Info, NewInput, StreamOptions
+from .needs import Needs
 
 CLIP_STEPS = 10
 
@@ -30,6 +34,15 @@ def require_references(pairs: Sequence[Pair]) -> None:
             f"{lacking.better.where}: RN and TL need a reference clip for every pair. "
             "EgoExoLearn has them in release_feature_exo_i3d, and your own data in the reference column of pairs.csv."
         )
+
+
+def _read(layout: Layout) -> Records[Pair]:
+    return layout.pairs()
+
+
+def _problems_with_references(layout: Layout, records: Records[Pair], audit: FeatureAudit) -> list[str]:
+    require_references(records.items)
+    return audit.problems(records.items)
 
 
 class PairSamples(Samples):
@@ -60,6 +73,10 @@ class PairSamples(Samples):
     def __getitem__(self, row: int) -> tuple[ClipPairs, Tensor]:
         clips = self.values[self.members[row].tolist()]
         return ClipPairs(clips, torch.arange(len(clips))[None]), self.better[row]
+
+    def features(self, row: int) -> Tensor:
+        better = int(self.better[row])
+        return self.values[self.members[row, [better, 1 - better]].tolist()]
 
     def join(self, xs: Sequence[ClipPairs], ys: Sequence[Tensor]) -> tuple[ClipPairs, Tensor]:
         clips = torch.cat([x.clips for x in xs])
@@ -107,9 +124,9 @@ class ContinualSkill(Benchmark):
         *,
         variant: Variant = "raan",
         lr: float = 1e-4,
-        attention_lr: float = 1e-5,
-        noise: float = 0.01,
-        hidden: int = 256,
+        attention_lr: Annotated[float, LEARNING_RATE] = 1e-5,
+        noise: Choice[float] = 0.01,
+        hidden: Choice[int] = 256,
         **options: Unpack[StreamOptions],
     ) -> None:
         require_choice("variant", variant, ("raan", "rn", "tl"))
@@ -117,22 +134,15 @@ class ContinualSkill(Benchmark):
         require_range(1, hidden=hidden)
         self._referenced = variant != "raan"
         self.name = f"skill_{variant}" if self._referenced else "skill"
+        self.variant = {"variant": variant}
         self.lr = lr
         self._attention_lr = attention_lr
         self._model = {"variant": variant, "noise": noise, "hidden": hidden}
         super().__init__(data, **options)
 
-    @property
-    def needs(self) -> str:
-        return "pairs with references" if self._referenced else "pairs"
-
-    def read(self, layout: Layout) -> Records[Pair]:
-        return layout.pairs()
-
-    def find_problems(self, layout: Layout, records: Records[Pair], audit: FeatureAudit) -> list[str]:
-        if self._referenced:
-            require_references(records.items)
-        return super().find_problems(layout, records, audit)
+    @classmethod
+    def needs(cls, **variant: Any) -> Needs:
+        return Needs(_read) if variant["variant"] == "raan" else Needs(_read, _problems_with_references)
 
     def load(self, items: Sequence[Pair]) -> PairSamples:
         if self._referenced:
@@ -144,13 +154,16 @@ class ContinualSkill(Benchmark):
 
     def _add_unseen_streams(self) -> None:
         trained = {span for row in self.training_rows() for span in self.items[row].spans()}
-        for name in [name for name in self.rows if name.startswith(("val_", "test_"))]:
-            unseen = {
-                task: [row for row in rows if trained.isdisjoint(self.items[row].spans())]
-                for task, rows in self.rows[name].items()
-            }
-            if any(unseen.values()):
-                self.rows[f"unseen_{name}"] = unseen
+        before, columns = set(self.earlier.trained if self.earlier else ()), Columns(self.layout)
+
+        def is_unseen(pair: Pair) -> bool:
+            return trained.isdisjoint(pair.spans()) and not (before and before.intersection(columns.videos(pair)))
+
+        for name, key in list(self.stream_keys.items()):
+            if key.view and not key.kind:
+                unseen = {task: [r for r in rows if is_unseen(self.items[r])] for task, rows in self.rows[name].items()}
+                if any(unseen.values()):
+                    self._add_streams({key._replace(kind="unseen"): unseen})
 
     def model_arguments(self) -> dict[str, Any]:
         return self._model | {"width": self.samples.values.shape[2]}
@@ -178,9 +191,8 @@ class ContinualSkill(Benchmark):
         return outcomes
 
     def parameter_groups(self, model: nn.Module) -> list[dict[str, Any]]:
-        named = dict(model.named_parameters())
-        attention = [parameter for name, parameter in named.items() if name.startswith("head.attention")]
-        others = [parameter for name, parameter in named.items() if not name.startswith("head.attention")]
+        attention = [p for head in model.modules() if isinstance(head, RAAN) for p in head.attention_parameters()]
+        others = [parameter for parameter in model.parameters() if all(parameter is not own for own in attention)]
         return [{"params": others}, {"params": attention, "lr": self._attention_lr}]
 
     @classmethod

@@ -1,6 +1,7 @@
 """The part of a benchmark that turns records into Avalanche's streams."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -8,23 +9,23 @@ from typing import Any
 
 from avalanche.benchmarks import CLScenario
 
-from ..data.audit.review import review
+from ..data.audit.folder import audit_extraction
+from ..data.audit.review import copies, misspellings
 from ..data.columns import Columns
 from ..data.fingerprint import digest, namesakes_text
 from ..data.layout import Layout
-from ..data.records import SPLITS, Records
+from ..data.records import Records
 from ..errors import InputError, raise_problems
+from ..results import StreamKey
+from .streams.base import natural
+from .streams.classes import trained_first
 from .streams.design import Design
 from .streams.earlier import Earlier
 from .streams.experiences import avalanche_streams, in_pieces
 from .streams.holdout import hold_out
-from .streams.plan import across_views, plan_streams
+from .streams.plan import Rows, across_views, plan_streams
+from .streams.sampling import ByTask
 from .streams.takes import pair_names
-
-
-def _split_of(stream: str) -> str | None:
-    """Of a name such as test_ego or excluded_val_ego. A view's own name comes last."""
-    return next((word for word in stream.split("_") if word in SPLITS), None)
 
 
 class Streamed(CLScenario):
@@ -44,32 +45,58 @@ class Streamed(CLScenario):
             lists = (names for by_split in self.earlier.videos.values() for names in by_split.values())
             self.layout.finished_videos = {name for names in lists for name in names}
         self.layout.use_views(self.design.named_views)
-        records = self.read(self.layout)
-        self._feature_notes = self.layout.review_features()
+        self.layout.asks_for_trained_classes = not self.design.classes_as_read
+        records = replace(self.read(self.layout), classes_as_read=self.design.classes_as_read)
+        self._feature_notes = audit_extraction(self.layout)
         raise_problems(self.layout.problems)
-        records.notes = records.notes + review(records, self.layout)
+        records.notes = records.notes + misspellings(records) + copies(records.items, self.layout)
         self.design.holdout = self.design.holdout or self.layout.holdout
         if self.earlier:
             records = self.earlier.renumber(records)
-            records.notes = records.notes + self.earlier.notes(records.classes)
         if self.design.holdout:
             kept, val, notes = hold_out(records.items, self.design.holdout, Columns(self.layout))
             scored = self.as_scored(replace(records, items=val, notes=notes))
             records = replace(records, items=kept + scored.items, notes=records.notes + scored.notes)
         return records
 
+    def _number_classes(self, records: Records[Any]) -> Records[Any]:
+        """A list of classes that the data set states stays as it is."""
+        self.n_outputs = len(records.classes)
+        """How many of the `classes` the model has weights for. The others follow them."""
+        if self.layout.sorts_classes and not self.design.classes_as_read:
+            taught = [self.classes_taught(item) for item in records.items if item.split == "train"]
+            if taught and None not in taught:
+                trained = {records.classes[label] for labels in taught for label in labels or ()}
+                fixed = len(self.earlier.info["classes"]) if self.earlier else 0
+                classes, self.n_outputs = trained_first(records.classes, trained, fixed)
+                records = records.with_classes(classes)
+        if self.earlier:
+            records = replace(records, notes=records.notes + self.earlier.notes(records.classes[: self.n_outputs]))
+        return records
+
     def _plan(self, records: Records[Any]) -> None:
         plan = plan_streams(records, self.layout, self.design, self.earlier, self.files_of)
         self.tasks = plan.tasks
-        self.views = plan.views
+        self.chosen_views = plan.views
+        self.task_views = plan.task_views
+        self.views = sorted(set(plan.views).union(*plan.task_views.values()), key=natural)
+        """Those that the model is trained on, here or in an earlier run."""
+        self.shared_splits = plan.shared_splits
         self.classes = records.classes
         self.notes = records.notes + plan.notes + self._feature_notes
         self.items: list[Any] = plan.items
-        self.rows = plan.streams
+        self.rows: dict[str, ByTask] = {}
         """stream -> task -> places in `items` and in `samples`."""
+        self.stream_keys: dict[str, StreamKey] = {}
+        """What each of those streams holds."""
+        self._add_streams(plan.streams)
         self.simulated = self.layout.is_simulated(plan.items)
         self.official = records.official and plan.has_usual_tasks and not self.simulated and not self.earlier
         """Whether the samples and tasks are those of the CE4L benchmark."""
+
+    def _add_streams(self, streams: Rows) -> None:
+        self.rows |= {str(key): by_task for key, by_task in streams.items()}
+        self.stream_keys |= {str(key): key for key in streams}
 
     def _take_fingerprint(self, records: Records[Any]) -> None:
         """It is the same for every seed, so that a report can average them."""
@@ -81,17 +108,12 @@ class Streamed(CLScenario):
         if self.earlier:
             text += self.earlier.fingerprint
         self.fingerprint = hashlib.sha256((text + namesakes_text(records)).encode()).hexdigest()[:16]
-        self.released_fingerprint = hashlib.sha256(text.encode()).hexdigest()[:16]
-        """The first release's, which did not tell files of one name apart."""
-
-    def recognise(self, stored: str | None) -> None:
-        """Go by a `stored` run's fingerprint, if that is what its release made of this data."""
-        if stored == self.released_fingerprint:
-            self.fingerprint = stored
+        self.fingerprint_by_names = hashlib.sha256(text.encode()).hexdigest()[:16]
+        """The same, but it does not tell files of one name apart."""
 
     def score_val_only(self) -> None:
         """For tuning: a run then scores no test stream."""
-        self.stream_tasks = {name: tasks for name, tasks in self.stream_tasks.items() if _split_of(name) == "val"}
+        self.stream_tasks = {name: t for name, t in self.stream_tasks.items() if self.stream_keys[name].split == "val"}
         if not self.stream_tasks:
             raise InputError(
                 f"{self.layout.root}: has no val split, and test scores must not choose settings. "
@@ -102,12 +124,12 @@ class Streamed(CLScenario):
         return [(video.name, video.columns["take"]) for video in self.layout.videos() if "take" in video.columns]
 
     def _make_streams(self) -> None:
-        joined = across_views(self.rows)
-        several_views = {name: rows for name, rows in joined.items() if rows not in self.rows.values()}
+        joined = across_views({self.stream_keys.setdefault(n, StreamKey(n)): rows for n, rows in self.rows.items()})
+        several_views = {str(key): rows for key, rows in joined.items() if rows not in self.rows.values()}
         scored = self.rows if self.design.has_own_tasks else several_views | self.rows
         self.stream_tasks = {name: list(by_task) for name, by_task in scored.items() if name != "train"}
         """The streams that a run scores, and the task of each of their experiences."""
-        self.rows |= joined
+        self._add_streams(joined)
         train_first = {"train": self.rows["train"]} | self.rows
         train, *others = avalanche_streams(train_first, self.items, self.samples, self.sample_class)
         train.benchmark = self
@@ -127,8 +149,11 @@ class Streamed(CLScenario):
     # What a scenario writes, or may write
 
     def read(self, layout: Layout) -> Records[Any]:
-        """The items of every task, view and split, such as `layout.segments()`."""
         raise NotImplementedError
+
+    def classes_taught(self, item: Any) -> Iterable[int] | None:
+        """The classes that a training `item` teaches. Write it if the model is sized by `n_outputs`."""
+        return None
 
     def as_scored(self, held_out: Records[Any]) -> Records[Any]:
         """For `holdout`: the training items in `held_out`, in the form that val and test samples have."""

@@ -9,7 +9,6 @@ import torch
 from rapidfuzz.distance import Levenshtein
 from torch import Tensor
 
-from ..data.layout import Layout
 from ..data.questions import moment_question
 from ..data.records import Query, Records
 from ..errors import InputError, require_choice, require_range
@@ -20,8 +19,10 @@ from ..models.base import AdaptedModel
 from ..models.language.frozen import language_model as load_language_model
 from ..models.language.model import Answers, Asked, Form, Reply, VideoLanguageModel, span_loss, token_loss
 from ..models.language.spans import best_moments, best_spans, moments_loss
+from ..roles import Choice
 from .base import Benchmark, Folder, Info, NewInput, StreamOptions
 from .blind import BlindModel
+from .needs import Needs
 from .queries import QuerySamples
 
 MAX_FRAMES = 4096
@@ -84,7 +85,7 @@ class ContinualVideoLanguage(Benchmark):
     :param overlap_weight: of 1 - IoU in a span's loss.
     :param lr: the learning rate.
     :param attention_divisor: what the attention to the video adds to a layer is divided by this.
-    :param start_tokens: begin a prompt as its tokenizer does, as with Llama's BOS token. The first release did not.
+    :param start_tokens: begin a prompt as its tokenizer does, as with Llama's BOS token.
     :param options: those of `Benchmark`.
     """
 
@@ -99,21 +100,21 @@ class ContinualVideoLanguage(Benchmark):
         data: Folder = None,
         *,
         answers: Form = "text",
-        language_model: str = "HuggingFaceTB/SmolLM2-1.7B-Instruct",
-        frames: int = 128,
-        max_tokens: int = 512,
-        hidden: int = 64,
-        top: int = 4,
-        temperature: float = 1.0,
-        affordances: bool = True,
-        routed: bool = True,
-        experts: int = 4,
-        rank: int = 4,
-        max_rank: int = 16,
-        overlap_weight: float = 1.0,
+        language_model: Choice[str] = "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+        frames: Choice[int] = 128,
+        max_tokens: Choice[int] = 512,
+        hidden: Choice[int] = 64,
+        top: Choice[int] = 4,
+        temperature: Choice[float] = 1.0,
+        affordances: Choice[bool] = True,
+        routed: Choice[bool] = True,
+        experts: Choice[int] = 4,
+        rank: Choice[int] = 4,
+        max_rank: Choice[int] = 16,
+        overlap_weight: Choice[float] = 1.0,
         lr: float = 1e-3,
-        attention_divisor: float = 4.0,
-        start_tokens: bool = True,
+        attention_divisor: Choice[float] = 4.0,
+        start_tokens: Choice[bool] = True,
         **options: Unpack[StreamOptions],
     ) -> None:
         require_choice("answers", answers, NAMES)
@@ -124,6 +125,7 @@ class ContinualVideoLanguage(Benchmark):
         require_range(0, lr=lr, overlap_weight=overlap_weight)
         self.name = NAMES[answers]
         self.metrics = METRICS[answers]
+        self.variant = {"answers": answers}
         self.lr = lr
         self._form = answers
         self._start_tokens = start_tokens
@@ -145,21 +147,26 @@ class ContinualVideoLanguage(Benchmark):
         }
         super().__init__(data, **options)
 
-    def read(self, layout: Layout) -> Records[Query]:
-        return layout.queries(self._form)
+    @classmethod
+    def needs(cls, **variant: Any) -> Needs:
+        return Needs(lambda layout: layout.queries(variant["answers"]))
+
+    def classes_taught(self, item: Query) -> list[int]:
+        return [verb for narration in item.narrations for verb in narration.verbs]
 
     def load(self, items: Sequence[Query]) -> QuerySamples:
         language = load_language_model(self._model["language"])
-        sizes = self._model["frames"], len(self.classes), self._max_tokens
+        sizes = self._model["frames"], self.n_outputs, self._max_tokens
         return QuerySamples(items, language, *sizes, self.seed, self._start_tokens)
 
-    def score_as_released(self) -> None:
-        self._start_tokens = False
-        self.samples.tokenize_prompts(load_language_model(self._model["language"]), start_tokens=False)
+    def adopt(self, settings: Mapping[str, Any]) -> None:
+        super().adopt(settings)
+        self._start_tokens = settings.get("start_tokens", self._start_tokens)
+        self.samples.tokenize_prompts(load_language_model(self._model["language"]), self._start_tokens)
 
     def model_arguments(self) -> dict[str, Any]:
         longest = max(len(self.samples.answers[row]) for row in self.training_rows())
-        return self._model | {"width": self.samples.values.shape[2], "verbs": len(self.classes), "max_answer": longest}
+        return self._model | {"width": self.samples.values.shape[2], "verbs": self.n_outputs, "max_answer": longest}
 
     def loss(self, output: Reply, y: Answers) -> Tensor:
         if self._form == "span":
@@ -211,7 +218,7 @@ class ContinualVideoLanguage(Benchmark):
             raise InputError("This run answers questions. Ask one with --question.")
         if info["model"]["form"] == "moments":
             question = moment_question(question, info["questions"])
-        prompt = load_language_model(info["model"]["language"]).prompt(question, info.get("start_tokens", False))
+        prompt = load_language_model(info["model"]["language"]).prompt(question, info["start_tokens"])
         if len(prompt) > info["max_tokens"]:
             raise InputError(f"The question takes {len(prompt)} tokens, more than {info['max_tokens']}. Shorten it.")
         answers: list[dict[str, Any]] = []

@@ -37,6 +37,11 @@ class Columns:
     def videos(self, item: Item) -> list[str]:
         return [columns["video"] for columns in self.of_each_video(item)]
 
+    def rates(self, item: Item) -> set[float]:
+        """The rows a second of the sample's videos, where they are known."""
+        videos = (getattr(item, "video", None) or self._by_file.get(span.file) for span in item.spans())
+        return {video.rate for video in videos if video and video.rate}
+
     def __call__(self, item: Item) -> dict[str, str]:
         """The columns on which the sample's videos agree, with its own task, view and split."""
         first, *others = self.of_each_video(item)

@@ -8,7 +8,7 @@ import dataclasses
 import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -78,6 +78,26 @@ def digest(records: Records[Any]) -> str:
     for item in records.items:
         total.update(_text(item).encode())
     return total.hexdigest()
+
+
+def label_texts(item: Any, classes: Sequence[str]) -> list[str]:
+    """For a ledger: what a sample is labelled with, whatever its files, task and classes' numbers are.
+
+    A video has one text for each class, since a stream by class parts its labels among the tasks.
+    """
+    match item:
+        case Timeline(labels=labels):
+            return [classes[label] + _text(labels == label) for label in item.class_ids()]
+        case Question():
+            return label_texts(item.query, classes)
+        case Segment():
+            return [repr((classes[item.label] if classes else None, item.text))]
+        case Window():
+            return [repr([classes[label] for label in item.labels])]
+        case Query():
+            options = item.options if item.split == "train" else ()
+            return [_text((item.question, item.answer, options, item.moment, item.steps, item.answers, item.moments))]
+    return ["" if isinstance(item, Pair) else _text(item)]
 
 
 def namesakes_text(records: Records[Any]) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cached_property, partial
 from numbers import Real
 from pathlib import Path
@@ -12,7 +12,7 @@ import numpy as np
 
 from ..errors import InputError, UnavailableError
 from . import derived
-from .audit.features import length_problems, require_any, span_problems, survey
+from .audit.features import length_problems, span_problems, survey
 from .features.containers import open_features
 from .features.facts import facts_of
 from .features.finder import FeatureFinder, features_folder
@@ -22,7 +22,7 @@ from .records import FeatureFile, Item, Pair, Query, Records, Segment, Timeline,
 from .text.fields import repeated_video, safe_id, split_name, view_name
 from .text.tables import column_name
 from .tidying import Named, tidied
-from .video.decoding import inspect_footage, is_footage
+from .video.decoding import is_footage
 from .video.provenance import FeatureFolder
 
 SIMULATED_MARKER = "SIMULATED.json"
@@ -62,6 +62,10 @@ class Layout:
     """Whether the data set's own protocol runs association on raw video, and not on features."""
     footage_is_seekable: ClassVar[bool] = False
     """Whether decord is known to fetch the right frames from its videos. From others, proxies are made first."""
+    one_source: ClassVar[bool] = True
+    """False where each scenario has labels and downloads of its own, so that `ce4l check` judges only by scenario."""
+    labels_every_scenario: ClassVar[bool] = True
+    """False where only some can run, so that `ce4l check` asks for labels before it asks for features."""
     how_to_get_features: ClassVar[str] = "Add them, or run `ce4l extract`."
     """What `ce4l check` advises when there are none."""
 
@@ -80,6 +84,10 @@ class Layout:
         """Faults in single rows or files. They are gathered, so that one pass finds them all, and stop a run."""
         self.ambiguous_footage: dict[str, str] = {}
         """For each video that two files fit, a message. It stops only what needs the footage."""
+        self.sorts_classes = False
+        """Whether the classes are just the labels that occur, in the order of their names, and no stated list."""
+        self.asks_for_trained_classes = False
+        """Whether questions that are made for training may name only classes that training shows."""
         self.finished_tasks: set[str] = set()
         self.finished_videos: set[str] = set()
         """Those of an earlier run. Their files may be gone."""
@@ -207,6 +215,7 @@ class Layout:
         :param named: (class name, segment).
         :param coarser: for each of those names, the class to use in its place.
         """
+        self.sorts_classes = True
         videos = self._count_videos()
         kept, notes = tidied(named, facts_of((segment.span.file for _, segment in named), self.root))
         if coarser:
@@ -220,6 +229,7 @@ class Layout:
 
         :param rows: (video, a class name for each of its T feature rows).
         """
+        self.sorts_classes = True
         named = [(video, [str(label) for label in labels]) for video, labels in rows if len(labels)]
         classes = sorted({label for _, labels in named for label in labels})
         numbers = {label: number for number, label in enumerate(classes)}
@@ -308,7 +318,8 @@ class Layout:
         """Questions in words, made by template. The `form` of the answers is "text", "span", "moments" or "steps"."""
         segments = self.segments()
         grouped = derived.by_video(segments)
-        template = template_moments if form == "moments" else partial(template_queries, form)
+        moments = partial(template_moments, self.asks_for_trained_classes)
+        template = moments if form == "moments" else partial(template_queries, form)
         items = template(grouped, narrations_by_video(grouped), segments.classes)
         if segments.items and not items:
             raise UnavailableError(f"{self.root}: grounding needs videos with several segments, or a queries.csv.")
@@ -329,44 +340,6 @@ class Layout:
         files = {span.file.path for item in items for span in item.spans()}
         folders = {self.root, self.features_root, *(path.resolve().parent for path in files)}
         return any((folder / SIMULATED_MARKER).exists() for folder in folders)
-
-    def inspect_footage(self) -> None:
-        """For `ce4l check`: add the video files that cannot be opened to `problems`."""
-        videos = self.videos()
-        self.problems += self.ambiguous_footage.values()
-        if any(video.footage.exists() for video in videos):
-            for video in videos:
-                with self.collecting():
-                    if self._needs_inspecting(video):
-                        inspect_footage(video.footage)
-
-    def _needs_inspecting(self, video: Video) -> bool:
-        """Not if its features are all that is left of it, nor if `ce4l extract` has read it whole."""
-        if video.name in self.ambiguous_footage:
-            return False
-        if not video.features.path.exists():
-            return True
-        record = self.extracted.record(video.features) if self.extracted.extraction else None
-        read_whole = record is not None and not record.decoded_the_old_way and not record.change(video)
-        return video.footage.exists() and not read_whole
-
-    def review_features(self) -> list[str]:
-        """Notes on extracted features that may be wrong. Those that cannot be used go to `problems`."""
-        if self.extracted.extraction is None:
-            return []
-        notes, problems = self.extracted.review(self.videos())
-        self.problems += problems
-        return notes
-
-    def inspect_labels(self) -> Records[Any] | None:
-        """For `ce4l check`: the records that need no features, if they can be read. Faults go to `problems`."""
-        with suppress(UnavailableError), self.collecting():
-            return self.segments()
-        return None
-
-    def require_features(self) -> None:
-        """For `ce4l check`: say so if the features have not been made yet."""
-        require_any([video.features.path for video in self.videos()], self.how_to_get_features)
 
     def require_extractable(self, fps: float) -> None:
         """For `ce4l extract`: refuse if this layout cannot take features at `fps` rows a second."""

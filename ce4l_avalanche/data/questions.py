@@ -145,15 +145,17 @@ def moment_queries(
 
 
 def template_moments(
+    trained_only: bool,
     by_video: Mapping[Video, Sequence[Segment]],
     narrations: Mapping[str, tuple[Narration, ...]],
     classes: Sequence[str],
 ) -> list[Query]:
-    """Each video is asked for the classes of its task."""
+    """Each video is asked for the classes of its task. With `trained_only`, a training video for those in training."""
     words = [" ".join(name.replace("_", " ").split()) for name in classes]
-    of_task: dict[str, set[str]] = defaultdict(set)
+    of_task: dict[tuple[str, bool], set[str]] = defaultdict(set)
     for video, segments in by_video.items():
-        of_task[video.task].update(words[segment.label] for segment in segments)
+        for in_training in {False, video.split == "train"}:
+            of_task[video.task, in_training].update(words[segment.label] for segment in segments)
     queries = []
     for video, segments in by_video.items():
         if len({segment.split for segment in segments}) > 1 or any(s.span.stop is None for s in segments):
@@ -161,6 +163,7 @@ def template_moments(
         found = defaultdict(list)
         for segment in segments:
             found[words[segment.label]].append((float(segment.span.start), float(segment.span.stop or 0)))
-        asked = moment_queries(video, found, sorted(of_task[video.task]), segments[0].span.where)
+        names = sorted(of_task[video.task, trained_only and video.split == "train"])
+        asked = moment_queries(video, found, names, segments[0].span.where)
         queries += [replace(query, narrations=narrations.get(video.name, ())) for query in asked]
     return queries

@@ -273,6 +273,7 @@ class Records(Generic[ItemT]):
     :param notes: what was dropped or cut, with counts. Runs print and keep them.
     :param official: whether the samples are those of the CE4L benchmark.
     :param ordered: whether `tasks` is in a published order, which order seed 0 then keeps.
+    :param classes_as_read: the benchmark's argument of that name, for its stream.
     """
 
     items: list[ItemT]
@@ -281,6 +282,15 @@ class Records(Generic[ItemT]):
     notes: list[str] = field(default_factory=list)
     official: bool = False
     ordered: bool = False
+    classes_as_read: bool = False
+
+    def with_classes(self, classes: list[str]) -> "Records[ItemT]":
+        """The same samples, with their classes numbered by their places in `classes`."""
+        ids = {name: number for number, name in enumerate(classes)}
+        new_ids = [ids[name] for name in self.classes]
+        unchanged = new_ids == list(range(len(new_ids)))
+        items = self.items if unchanged else [item.renumbered(new_ids) for item in self.items]
+        return replace(self, items=items, classes=classes)
 
     def note(self, count: int, what: str) -> None:
         """Add the note "<count> <what>", unless the count is 0."""

@@ -1,6 +1,6 @@
 """The recipe, batch loading and the training step. No other package touches Avalanche's private names."""
 
-from .criterion import Acceleration
+from .acceleration import Acceleration
 from .loading import Samples
 from .recipe import Annealing, Recipe
 

@@ -1,5 +1,6 @@
 """Loading a whole batch in one step, where the data set allows it."""
 
+import copy
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -23,6 +24,9 @@ class Samples(Dataset):
     checksum = 0
     """A CRC-32 of the features, by which a stored run notices that they have changed."""
 
+    resident: "Samples | None" = None
+    """A copy on the GPU, which serves whole batches alone. Any other loader may pin its samples, or fork."""
+
     def __len__(self) -> int:
         raise NotImplementedError
 
@@ -37,6 +41,10 @@ class Samples(Dataset):
         """The batch (x, y) of the samples `rows` [B]. Models must see the same input as from `join`."""
         return self.join(*zip(*(self[row] for row in rows.tolist()), strict=True))
 
+    def features(self, row: int) -> Tensor | None:
+        """The stored rows that a sample shows, the same for every seed. A run's ledger keeps a digest of them."""
+        return None
+
     def collate(self, samples: Sequence[Sequence[Any]]) -> list[Any]:
         """`join` as a DataLoader's `collate_fn`, for samples (x, y, task label)."""
         xs, ys, *rest = zip(*samples, strict=True)
@@ -44,10 +52,11 @@ class Samples(Dataset):
         return [*self.join(xs, targets), *(default_collate(list(field)) for field in rest)]
 
     def move(self, device: torch.device) -> None:
-        """Keep the stored tensors on a GPU, if they take less than half of its free memory."""
+        """Keep a copy of the stored tensors on a GPU, if they take less than half of its free memory."""
         tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
         if tensors and sum(value.nbytes for value in tensors.values()) < torch.cuda.mem_get_info(device)[0] / 2:
-            vars(self).update({name: value.to(device) for name, value in tensors.items()}, device=device)
+            self.resident = copy.copy(self)
+            vars(self.resident).update({name: value.to(device) for name, value in tensors.items()}, device=device)
 
 
 def _is_plain(data: Any, samples: Samples) -> bool:
@@ -94,8 +103,8 @@ class BatchSource:
     def __init__(self, datasets: Sequence[Any], num_workers: int = 0, pin_memory: bool = False) -> None:
         self.datasets = datasets
         samples = samples_behind(datasets)
-        self.batches = None if samples is None else _Batches(samples, datasets)
-        on_host = samples is None or samples.device.type == "cpu"
+        self.batches = None if samples is None else _Batches(samples.resident or samples, datasets)
+        on_host = samples is None or samples.resident is None
         self.options: dict[str, Any] = {"num_workers": num_workers, "pin_memory": pin_memory} if on_host else {}
 
     def loader(self, batches: Iterable[list[int]]) -> DataLoader:

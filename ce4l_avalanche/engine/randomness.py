@@ -16,6 +16,15 @@ def seed_everything(seed: int) -> None:
     torch.manual_seed(seed)
 
 
+@contextmanager
+def aside(seed: int | None = None) -> Iterator[None]:
+    """What torch draws on the CPU inside this block, from any `seed`, changes no later draw."""
+    with torch.random.fork_rng(devices=[]):
+        if seed is not None:
+            torch.default_generator.manual_seed(seed)
+        yield
+
+
 def random_state(device: torch.device) -> dict[str, Any]:
     name, keys, *rest = np.random.get_state()
     return {

@@ -21,7 +21,8 @@ from torch.utils.data import DataLoader
 from ..errors import InputError
 from ..models.base import AdaptedModel
 from .loading import Samples
-from .strategy import Strategy
+from .randomness import aside
+from .strategy import Strategy, model_of
 from .tasks import all_tasks, trains_on_a_piece
 
 # LFLPlugin checks for this base before any hook of ours can run, and fails with no word of explanation.
@@ -43,7 +44,7 @@ class Setting:
 
     @cached_property
     def sample(self) -> tuple[Any, Any]:
-        with torch.random.fork_rng(devices=[]):  # Raw video is cropped at random.
+        with aside():  # Raw video is cropped at random.
             return self.samples[0]
 
 
@@ -121,7 +122,7 @@ def _one_group(setting: Setting) -> str | None:
 
 
 def _model_with(what: str, has: Callable[[Any], bool]) -> Check:
-    return lambda s: None if has(s.strategy.model) else f"needs a model with {what}. Build one in Python"
+    return lambda s: None if has(model_of(s.strategy)) else f"needs a model with {what}. Build one in Python"
 
 
 def _classifier(kind: type) -> Check:
@@ -163,7 +164,7 @@ def _rar(setting: Setting) -> str | None:
 def _generator(setting: Setting) -> str | None:
     generator = setting.part.generator
     if hasattr(generator, "generate"):
-        with torch.random.fork_rng(devices=[]), torch.no_grad():
+        with aside(), torch.no_grad():
             if generator.generate(2).shape[1:] == setting.sample[0].shape:
                 return None
     return f"needs a generator_strategy whose model generates samples of shape {list(setting.sample[0].shape)}"
@@ -236,6 +237,8 @@ def require_possible_in_a_run(kind: type) -> None:
 
 def require_usable_parts(strategy: Strategy, samples: Samples, first: Any = None) -> None:
     """Refuse a stock part that would crash later or give a wrong result. `first` is the first experience."""
+    if len(getattr(strategy.model, "device_ids", None) or ()) > 1 and type(samples).join is not Samples.join:
+        raise InputError("DataParallel cannot split this scenario's batches among several GPUs. Give it one GPU.")
     for part in (strategy, *strategy.plugins):
         name = _stock_name(type(part))
         if name in NEVER:

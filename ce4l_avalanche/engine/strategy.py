@@ -10,10 +10,16 @@ from avalanche.training.templates import SupervisedTemplate
 from avalanche.training.templates.base_sgd import PeriodicEval
 from torch import Tensor
 
+from ..models.wrapping import unwrap
 from .epoch import BetweenSteps
 from .loading import read_in_order
 
 Strategy: TypeAlias = SupervisedTemplate
+
+
+def model_of(strategy: Strategy) -> Any:
+    """Its model, without any wrapper. A method reaches the model through this alone."""
+    return unwrap(strategy.model)
 
 
 def experiences_in_training(strategy: Strategy) -> list[Any]:

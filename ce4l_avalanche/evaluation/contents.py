@@ -6,7 +6,7 @@ from typing import Any
 
 from ..engine.loading import samples_behind
 from ..engine.tasks import whole_task
-from .scoring import SHARED, Scored
+from .scoring import Scored
 
 KINDS = ("task", "view", "class")
 """What may tell the experiences of a stream apart, in the order in which they are tried."""
@@ -68,7 +68,7 @@ class Columns:
         by_task = benchmark.rows[name]
         return cls(
             list(by_task),
-            "place" if SHARED in by_task else "task",
+            "place" if benchmark.stream_keys[name].split in benchmark.shared_splits else "task",
             [[task] for task in by_task],
             benchmark.pooled,
             list(by_task.values()),

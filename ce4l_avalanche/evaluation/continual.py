@@ -3,6 +3,8 @@
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
+from ..results import StreamKey
+
 Row = Sequence[float | None]
 
 
@@ -76,12 +78,12 @@ def area_under(curve: Sequence[tuple[int, float | None]]) -> float | None:
 
 
 def cross_view_summary(
-    scores: Mapping[str, Any], trained: Sequence[str], lower_is_better: Container[str]
+    scores: Mapping[StreamKey, Any], trained: Sequence[str], lower_is_better: Container[str]
 ) -> dict[str, Any]:
     """For each split and metric: the trained views against the others. A positive gap is a loss on the others."""
     summary: dict[str, Any] = {}
     for split in ("val", "test"):
-        views = {name.removeprefix(f"{split}_"): scores[name] for name in scores if name.startswith(f"{split}_")}
+        views = {key.view: scores[key] for key in scores if key.split == split and key.view and not key.kind}
         for metric in next(iter(views.values()), ()):
             unseen = [views[view][metric] for view in views if view not in trained]
             within = mean(views[view][metric]["final"] for view in views if view in trained)

@@ -7,10 +7,11 @@ from typing import Any
 from avalanche.evaluation import PluginMetric
 
 from ..engine.strategy import SparingEvaluationPlugin
+from ..results import Scoring, find_headline
 from .continual import cross_view_summary
 from .plugins import LossMetric, ScoreMetric
 from .routing import RouterMetric
-from .scoring import EXCLUDED, Scored
+from .scoring import Scored
 
 
 def ce4l_metrics(benchmark: Scored) -> list[PluginMetric]:
@@ -30,20 +31,22 @@ class Evaluator(SparingEvaluationPlugin):
         self.scores: ScoreMetric = self.metrics[0]
         self.router: RouterMetric = self.metrics[1]
 
-    def results(self) -> dict[str, Any]:
+    def results(self) -> Scoring:
         """Everything scored so far, in the form of results.json."""
         record = self.scores.record
-        streams = record.result()
-        scores = {name: by_metric for name, by_metric in streams.items() if not name.startswith(EXCLUDED)}
+        streams, keys = record.result(), record.own_keys()
+        scores = {name: by_metric for name, by_metric in streams.items() if not record.is_excluded(name)}
         excluded = {
-            name.removeprefix(EXCLUDED): {"tasks": record.columns(name).names, "scores": by_metric}
+            str(keys[name]._replace(kind=None)): {"tasks": record.columns(name).names, "scores": by_metric}
             for name, by_metric in streams.items()
-            if name.startswith(EXCLUDED)
+            if record.is_excluded(name)
         }
         lower_is_better = [metric.name for metric in self.benchmark.metrics if metric.lower_is_better]
-        own = {name: by_metric for name, by_metric in scores.items() if name not in record.derived}
+        own = {key: streams[name] for name, key in keys.items()}
         return {
+            "headline": find_headline(scores, keys, self.benchmark.views, *self.benchmark.headline),
             "scores": scores,
+            "streams": {name: key._asdict() for name, key in keys.items() if name in scores},
             "stages": record.stage_names,
             "stream_tasks": {name: record.columns(name).names for name in scores},
             "lower_is_better": lower_is_better,

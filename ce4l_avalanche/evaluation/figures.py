@@ -1,11 +1,13 @@
 """Pictures of scores, timelines and routing. Names from the data are drawn as text, never as mathematics."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
+from numpy.typing import ArrayLike
 
 from .segmentation import runs
 
@@ -20,30 +22,36 @@ def _ticks(names: Sequence[str]) -> tuple[range, Sequence[str]]:
     return range(0, len(names), step), names[::step]
 
 
+class Grid(NamedTuple):
+    values: ArrayLike
+    rows: Sequence[str]
+    columns: Sequence[str]
+
+
 @_plain_text
-def heat_map(
-    values: Sequence[Sequence[float | None]],
-    rows: Sequence[str],
-    columns: Sequence[str],
-    title: str,
-    axes: tuple[str, str],
-) -> Figure:
-    grid = np.array(values, dtype=float)
-    size = np.minimum([2.6 + 0.55 * len(columns), 1.9 + 0.4 * len(rows)], 12)
-    figure = Figure((size[0], size[1]), layout="constrained")
-    plot = figure.subplots()
-    image = plot.imshow(grid, cmap="viridis", aspect="auto")
-    plot.set_xticks(*_ticks(columns), rotation=40, ha="right")
-    plot.set_yticks(*_ticks(rows))
-    plot.set(xlabel=axes[0], ylabel=axes[1])
-    figure.suptitle(title)
-    figure.colorbar(image)
-    if len(columns) <= MAX_ANNOTATED:
-        digits = 2 if np.nanmax(np.abs(grid), initial=0) < 10 else 0
-        for (row, column), value in np.ndenumerate(grid):
-            if np.isfinite(value):
-                colour = "black" if np.greater(image.norm(value), 0.6) else "white"
-                plot.text(column, row, f"{value:.{digits}f}", ha="center", va="center", color=colour)
+def heat_maps(grids: Mapping[str, Grid], axes: tuple[str, str], scale: str, top: float | None = None) -> Figure:
+    """Side by side under their titles, on one colour scale: from 0 to `top`, or else over all their values."""
+    arrays = {title: np.array(grid.values, dtype=float) for title, grid in grids.items()}
+    known = np.ma.masked_invalid(np.concatenate([array.ravel() for array in arrays.values()]))
+    low, high = (0, top or 1) if top or not known.count() else (known.min(), known.max())
+    longest = max(len(grid.columns) for grid in grids.values())
+    side = min(6.0, 2.3 + 0.17 * longest)
+    across = min(len(grids), int(13 // side))
+    down = -(-len(grids) // across)
+    figure = Figure((side * across + 1.2, (side - 0.3) * down + 0.3), layout="constrained")
+    for place, (title, grid) in enumerate(grids.items(), 1):
+        plot = figure.add_subplot(down, across, place, title=title)
+        image = plot.imshow(arrays[title], cmap="viridis", aspect="auto", vmin=low, vmax=high, interpolation="none")
+        plot.set_xticks(*_ticks(grid.columns), rotation=40, ha="right", fontsize=7)
+        plot.set_yticks(*_ticks(grid.rows), fontsize=7)
+        for (row, column), value in np.ndenumerate(arrays[title]) if longest <= MAX_ANNOTATED else ():
+            if np.isfinite(value) and (value or not top):
+                colour = "black" if value > low + 0.6 * (high - low) else "white"
+                text = f"{value:.{2 if high < 10 else 0}f}"
+                plot.text(column, row, text, ha="center", va="center", color=colour, fontsize=7, in_layout=False)
+    figure.supxlabel(axes[0], fontsize=9)
+    figure.supylabel(axes[1], fontsize=9)
+    figure.colorbar(image, ax=figure.axes, label=scale, shrink=min(1, 1.5 / down))
     return figure
 
 
@@ -75,7 +83,9 @@ def residual_plot(distances: Mapping[str, np.ndarray], adapters: Sequence[str], 
     """
     if len(adapters) > MAX_BOXED:
         medians = [np.median(values, axis=0).tolist() for values in distances.values()]
-        return heat_map(medians, list(distances), adapters, f"{title}: medians", ("adapter", "samples of"))
+        return heat_maps(
+            {title: Grid(medians, list(distances), adapters)}, ("Adapter", "Samples of"), "Median distance"
+        )
     columns = min(4, len(distances))
     rows = -(-len(distances) // columns)
     figure = Figure((max(4.5, 2.8 * columns), 2.4 * rows + 0.4), layout="constrained")
@@ -84,18 +94,4 @@ def residual_plot(distances: Mapping[str, np.ndarray], adapters: Sequence[str], 
         plot = figure.add_subplot(rows, columns, index, title=f"samples of {task}")
         plot.boxplot(values, showfliers=False)
         plot.set_xticks(range(1, len(adapters) + 1), adapters, rotation=40, ha="right")
-    return figure
-
-
-@_plain_text
-def curves(lines: Mapping[str, Sequence[float | None]], levels: Mapping[str, float], title: str, label: str) -> Figure:
-    """Scores after each task, with level lines for what does not learn task by task."""
-    figure = Figure((6.4, 3.6), layout="constrained")
-    plot = figure.subplots()
-    drawn = [plot.plot(range(1, len(line) + 1), np.array(line, dtype=float), marker="o")[0] for line in lines.values()]
-    for style, level in zip(("--", ":", "-.") * len(levels), levels.values(), strict=False):
-        drawn.append(plot.axhline(level, color="black", linestyle=style, linewidth=1))
-    plot.set(xlabel="tasks trained", ylabel=label, title=title)
-    plot.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
-    figure.legend(drawn, [*lines, *levels], loc="outside right center", frameon=False)
     return figure

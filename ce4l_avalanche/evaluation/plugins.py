@@ -12,8 +12,10 @@ from matplotlib.figure import Figure
 from ..engine.stock import require_usable_parts, require_usable_stream
 from ..engine.strategy import Strategy, experiences_in_training
 from ..engine.tasks import ends_task, starts_task, trains_on_a_piece
+from ..models.base import float_tensors
 from . import figures
 from .contents import Columns, contents_of, merged, name_of_task
+from .figures import Grid
 from .record import Record
 from .scoring import Outcome, Scored, Scores, score
 from .stock_checks import require_findable_metrics
@@ -63,8 +65,8 @@ class LossMetric(BenchmarkMetric):
         return {"total": float(self._total), "steps": self._steps}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._total = state.get("total", 0)
-        self._steps = state.get("steps", 0)
+        self._total = state["total"]
+        self._steps = state["steps"]
 
     def before_training_epoch(self, strategy: Strategy) -> None:
         self._total = 0
@@ -171,8 +173,7 @@ class ScoreMetric(BenchmarkMetric):
         self._rng = np.random.default_rng([self.benchmark.seed, strategy.experience.current_experience])
 
     def after_eval_iteration(self, strategy: Strategy) -> None:
-        output = strategy.mb_output if torch.is_tensor(strategy.mb_output) else strategy.mb_output[0]
-        if torch.is_tensor(output) and output.isnan().any():
+        if any(tensor.isnan().any() for tensor in float_tensors(strategy.mb_output)):
             raise FloatingPointError("The model's output is NaN, so it has no score. Lower the learning rate.")
         outcomes = self.benchmark.outcomes(strategy.mb_output, strategy.mb_y, self._rng)
         self._current += outcomes
@@ -270,7 +271,7 @@ class ScoreMetric(BenchmarkMetric):
         headline = self.benchmark.metrics[0].name
         title = self._title(f"{headline} on {stream}")
         scores = self.summary(stream)[headline]["matrix"]
-        matrix = figures.heat_map(scores, record.stage_names, names, title, ("scored", "trained"))
+        matrix = figures.heat_maps({title: Grid(scores, record.stage_names, names)}, ("Scored", "Trained"), headline)
         values = [self._value(f"matrix/{stream}", matrix, len(record.stages))]
         if picture := self.benchmark.picture(by_name):
             picture.suptitle(self._title(stream))

@@ -3,9 +3,10 @@
 from dataclasses import asdict
 from typing import Any
 
+from ..results import Entry, StreamKey
 from .contents import Columns, Contents, merged
 from .continual import Row, area_under, in_order_learned, mean, staged_summary
-from .scoring import EXCLUDED, Metric, Outcome, Scored, Scores, score
+from .scoring import Metric, Outcome, Scored, Scores, score
 
 
 class Record:
@@ -29,15 +30,10 @@ class Record:
         return state | {"trained": self.stages, "derived": {name: asdict(c) for name, c in self.derived.items()}}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.scores = state["scores"]
-        self.samples_online = state.get("samples_online", 0)
-        self.anytime = state.get("anytime", {})
-        self.derived = {name: Columns(**stored) for name, stored in state.get("derived", {}).items()}
-        if "trained" in state:
-            self.stages = state["trained"]
-            self.stage_names = state["stage_names"]
-        else:  # The first release kept the numbers of each stage's tasks.
-            self.set_stages([[self.benchmark.tasks[task] for task in stage] for stage in state["stages"]])
+        for name in ("stage_names", "scores", "samples_online", "anytime"):
+            setattr(self, name, state[name])
+        self.stages = state["trained"]
+        self.derived = {name: Columns(**stored) for name, stored in state["derived"].items()}
 
     def set_stages(self, stages: list[list[str]]) -> None:
         """Take it that training went through these of the benchmark's tasks."""
@@ -56,6 +52,13 @@ class Record:
 
     def columns(self, stream: str) -> Columns:
         return self.derived.get(stream) or Columns.of_own(self.benchmark, stream)
+
+    def own_keys(self) -> dict[str, StreamKey]:
+        """Of the benchmark's own streams that have been scored."""
+        return {name: self.benchmark.stream_keys[name] for name in self.scores if name not in self.derived}
+
+    def is_excluded(self, stream: str) -> bool:
+        return stream not in self.derived and self.benchmark.stream_keys[stream].kind == "excluded"
 
     def key_for(self, name: str, columns: Columns) -> str:
         """The stream's name, with a number if another stream of that name has been scored."""
@@ -140,13 +143,13 @@ class Record:
             summary["forgetting"] = staged_summary(matrix, before, others, metric.lower_is_better)["forgetting"]
         return summary
 
-    def _entry(self, stream: str, metric: Metric, learned: list[int | None]) -> dict[str, Any]:
+    def _entry(self, stream: str, metric: Metric, learned: list[int | None]) -> Entry:
         stages = range(1, len(self.stages) + 1)
         before = self.row(stream, 0, metric.name)
         matrix = [self.row(stream, stage, metric.name) for stage in stages]
         entry: dict[str, Any] = {"matrix": matrix, "before": before}
         entry |= dict.fromkeys(["final", "forgetting", "forward_transfer", "future"])
-        if matrix and stream.startswith(EXCLUDED):
+        if matrix and self.is_excluded(stream):
             entry["final"] = mean(matrix[-1])
         elif matrix:
             entry |= self._continual(stream, matrix, before, learned, metric)
@@ -165,7 +168,7 @@ class Record:
             entry["anytime_auc"] = area_under(curve)
         return entry
 
-    def summary(self, stream: str) -> dict[str, dict[str, Any]]:
+    def summary(self, stream: str) -> dict[str, Entry]:
         """By metric: the matrix and its summaries. What was not evaluated, or does not apply, is None."""
         learned = self.columns(stream).learned(self.stages)
         return {metric.name: self._entry(stream, metric, learned) for metric in self.benchmark.metrics}

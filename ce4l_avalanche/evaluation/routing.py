@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 from avalanche.evaluation.metric_results import MetricValue
 
-from ..engine.strategy import Strategy
+from ..engine.strategy import Strategy, model_of
 from ..models.slots.adapters import RoutedAdapters
 from ..models.slots.routers import subspace_distance
 from . import figures
+from .figures import Grid
 from .plugins import BenchmarkMetric
 from .scoring import Scored, to_numpy
 
@@ -29,7 +30,7 @@ class RouterMetric(BenchmarkMetric):
         """stream -> true task -> each batch's distances [B, adapters]."""
 
     def after_eval_iteration(self, strategy: Strategy) -> None:
-        slot = getattr(strategy.model, "slot", None)
+        slot = getattr(model_of(strategy), "slot", None)
         experience = strategy.experience
         task = getattr(experience, "task_name", None)
         if isinstance(slot, RoutedAdapters) and slot.route and task in slot.fitted_tasks:
@@ -40,7 +41,7 @@ class RouterMetric(BenchmarkMetric):
     def after_eval(self, strategy: Strategy) -> list[MetricValue]:
         values = []
         for stream, batches in self._distances.items():
-            slot = strategy.model.slot
+            slot = model_of(strategy).slot
             distances = {task: np.concatenate(parts) for task, parts in batches.items()}
             values.append(self._accuracy(stream, distances, self._adapters))
             if len(slot.fitted_tasks) >= max(len(self.benchmark.tasks), len(self._adapters)):
@@ -63,7 +64,7 @@ class RouterMetric(BenchmarkMetric):
         if self.subspace_distances is None and hasattr(slot.signatures[0], "basis"):
             bases = [signature.get_buffer("basis") for signature in slot.signatures]
             self.subspace_distances = [[subspace_distance(first, second) for second in bases] for first in bases]
-            title = self._title("Subspace distance")
-            plot = figures.heat_map(self.subspace_distances, adapters, adapters, title, ("task", "task"))
+            grids = {self._title("Subspaces"): Grid(self.subspace_distances, adapters, adapters)}
+            plot = figures.heat_maps(grids, ("Task", "Task"), "Distance")
             values.append(self._value("router_residuals/subspace_distances", plot, len(adapters)))
         return values

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 import numpy as np
 
 from ..errors import InputError, require_choice
+from ..results import StreamKey, Summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -16,10 +17,6 @@ if TYPE_CHECKING:
 Outcome = tuple[Any, Any]
 """One sample's prediction and target."""
 Scores = dict[str, float]
-EXCLUDED = "excluded_"
-"""Begins the name of a stream of tasks that are never trained on."""
-SHARED = "held out"
-"""The one column of a stream whose samples belong to no task. It counts from the first task on."""
 
 
 @dataclass(frozen=True)
@@ -79,10 +76,15 @@ class Scored(Protocol):
     tasks: list[str]
     simulated: bool
     pooled: bool
+    shared_splits: list[str]
+    stream_keys: dict[str, StreamKey]
     samples: Any
     rows: dict[str, dict[str, list[int]]]
     stream_tasks: dict[str, list[str]]
     scores_training_samples: ClassVar[bool]
+
+    @property
+    def headline(self) -> tuple[str, Summary]: ...
 
     def outcomes(self, output: Any, y: Any, rng: np.random.Generator) -> list[Outcome]: ...
 

@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ..messages import log
+from ..results import Results
 from .config.loading import load_settings, refuse_unused
 from .config.settings import Settings
+from .continuing.parent import find_parent
 from .execution import execute
-from .store.folder import RunFolder
+from .summary import answer
 
 
 def run(
@@ -23,7 +26,7 @@ def run(
     epochs: int | None = None,
     device: str | None = None,
     imports: Sequence[str | Path] = (),
-) -> dict[str, Any]:
+) -> Results:
     """Train and score as `ce4l run` does, or resume that, and return what results.json holds.
 
     :param gin: one or more gin files, yours or bundled ones. Later ones win.
@@ -41,8 +44,14 @@ def run(
     folders = {"data": data and str(data), "features": features and str(features)}
     flags: dict[str, Any] = folders | {"split": split, "views": views, "seed": seed, "epochs": epochs, "device": device}
     settings = load_settings(_listed(gin), _listed(binds), _listed(imports), **flags)
+    return _execute(settings, out)
+
+
+def _execute(settings: Settings, out: str | Path | None) -> Results:
     refuse_unused(settings.unused)
-    return execute(settings, out)
+    results, folder = execute(settings, out)
+    log.info("%s", answer(results, folder))
+    return results
 
 
 def _listed(one_or_more: Any) -> list[Any]:
@@ -50,11 +59,15 @@ def _listed(one_or_more: Any) -> list[Any]:
 
 
 def continued_settings(
-    run: str | Path, files: Sequence[str], binds: Sequence[str], imports: Sequence[str | Path], **flags: Any
+    run: str | Path,
+    out: str | Path | None,
+    files: Sequence[str],
+    binds: Sequence[str],
+    imports: Sequence[str | Path],
+    **flags: Any,
 ) -> Settings:
     """Those of the finished `run`, or of gin `files` that repeat them, less its choice of tasks."""
-    folder = RunFolder(run)
-    folder.read_results()
+    folder = find_parent(run, out)
     forgotten = [] if files else ["Run.tasks = None", *(["Run.features = None"] if flags.get("data") else [])]
     return load_settings(
         files or [folder.config], [*forgotten, *binds], imports, stored=not files, continues=str(run), **flags
@@ -70,7 +83,7 @@ def continue_run(
     binds: Sequence[str] = (),
     imports: Sequence[str | Path] = (),
     device: str | None = None,
-) -> dict[str, Any]:
+) -> Results:
     """Learn the tasks in `data` that are new to a finished run, as `ce4l run --from` does. Returns the results.
 
     :param run: the finished run's folder. It is left as it is.
@@ -82,6 +95,5 @@ def continue_run(
     :param device: "auto", "cpu" or "cuda". The default is the old run's setting.
     """
     flags = {"data": str(data), "features": features and str(features), "device": device}
-    settings = continued_settings(run, [], binds, imports, **flags)
-    refuse_unused(settings.unused)
-    return execute(settings, out)
+    settings = continued_settings(run, out, [], binds, imports, **flags)
+    return _execute(settings, out)

@@ -1,7 +1,5 @@
 """One run, from settings to results.json."""
 
-import json
-import sys
 import textwrap
 from collections.abc import Sequence
 from contextlib import closing, nullcontext
@@ -9,7 +7,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 import torch
 from avalanche.training import JointTraining
 from torch import nn
@@ -20,26 +17,32 @@ from ..benchmarks import Benchmark
 from ..engine.criterion import Criterion
 from ..engine.randomness import repeatable, seed_everything
 from ..engine.stock import require_usable_parts
-from ..engine.strategy import Strategy, added_plugins, caveats_of
+from ..engine.strategy import Strategy, added_plugins, model_of
 from ..errors import InputError, require_range
 from ..evaluation import ce4l_evaluator
 from ..evaluation.plugins import marked
 from ..files import write_json, write_text
-from ..training import MethodStrategy, ReplayBuffer
+from ..messages import log, note
+from ..results import Cost, Description, Results, Scoring
+from ..training import MethodStrategy
 from ..training.state import storage_of
 from .config.catalogue import in_catalogue
 from .config.settings import Settings, made, with_model
-from .continuing.parent import Origin, task_record, training_record
-from .description import describe
+from .continuing.handover import Handover
+from .continuing.parent import Parent
+from .description import describe, differences
 from .loop import evaluate, new_experiences, scoring_is_due, stages, train_and_score, watch_validation
 from .monitor import Monitor
 from .store.checkpoint import RunCheckpointPlugin, save_model_alone, unsaved_parts
 from .store.events import RunLogger
 from .store.folder import RunFolder
+from .store.identity import Identity
+from .store.ledger import Ledger, joined, ledger_of, samples_of
 from .store.model_arguments import store_model
 from .store.outcomes import kept_predictions
+from .store.upgrades import FORMAT, fingerprint_like
+from .summary import SIMULATED
 
-SIMULATED = "SIMULATED data: these scores show that the mechanics work, and say nothing about the method."
 _LIBRARIES = ("avalanche-lib", "torch", "numpy")
 
 
@@ -86,25 +89,24 @@ def _require_usable_methods(strategy: Strategy, benchmark: Benchmark) -> None:
                 f"Set Run.plugins = [], and bind the method's settings on {name}."
             )
         if hasattr(plugin, "require_model"):
-            plugin.require_model(strategy.model)
+            plugin.require_model(model_of(strategy))
 
 
 def _announce_resume(strategy: Strategy, checkpoint: RunCheckpointPlugin) -> None:
     tasks = len(strategy.evaluator.scores.record.stages)
     epochs = strategy.clock.train_exp_epochs if checkpoint.mid_task else 0
     steps = f", and {strategy.clock.train_epoch_iterations} steps of the next" if checkpoint.mid_epoch else ""
-    print(f"Resuming after {tasks} tasks and {epochs} epochs{steps}.", file=sys.stderr)
+    log.info("Resuming after %d tasks and %d epochs%s.", tasks, epochs, steps)
     for kind in map(type, methods_of(strategy)):
         if not in_catalogue(kind) and "state_dict" not in vars(kind):
-            print(
-                f"Note: {kind.__name__} has no state_dict of its own, so anything that it has learned or counted by "
-                "itself starts anew. testing.check_method tells whether that changes the result.",
-                file=sys.stderr,
+            note(
+                f"{kind.__name__} has no state_dict of its own, so anything that it has learned or counted by itself "
+                "starts anew. testing.check_method tells whether that changes the result"
             )
 
 
-def _cost(strategy: Strategy, seconds: dict[str, float]) -> dict[str, Any]:
-    model = strategy.model
+def _cost(strategy: Strategy, seconds: dict[str, float]) -> Cost:
+    model = model_of(strategy)
     steps = strategy.clock.train_iterations
     slot = getattr(model, "slot", nn.Module())
     saved = slot.state_dict()
@@ -121,7 +123,7 @@ def _cost(strategy: Strategy, seconds: dict[str, float]) -> dict[str, Any]:
     }
 
 
-def _log_settings(writer: Any, results: dict[str, Any], config: str) -> None:
+def _log_settings(writer: Any, results: Results, config: str) -> None:
     writer.add_text(marked("config", results["simulated"]), textwrap.indent(config, "    "))
     stream = results["stream"]
     tasks = [": ".join(filter(None, [task, ", ".join(stream["classes"].get(task, ()))])) for task in stream["tasks"]]
@@ -134,25 +136,6 @@ def _log_settings(writer: Any, results: dict[str, Any], config: str) -> None:
         writer.file_writer.add_summary(summary)
 
 
-def closing_table(results: dict[str, Any]) -> str:
-    streams = results["scores"] | {f"excluded_{name}": entry["scores"] for name, entry in results["excluded"].items()}
-    entries = {(stream, metric): entry for stream, scores in streams.items() for metric, entry in scores.items()}
-    names = ["final", "pooled", "average_incremental", "anytime_auc", "forgetting", "forward_transfer", "future"]
-    columns = [name for name in (*names, "label_only") if any(name in entry for entry in entries.values())]
-    rows = {row: [entry.get(name) for name in columns] for row, entry in entries.items()}
-    table = pd.DataFrame(list(rows.values()), pd.MultiIndex.from_tuples(list(rows)), columns, dtype=float)
-    lines = [f"{results['method']} on {results['scenario']}, trained on {results['views']}, seed {results['seed']}"]
-    lines.append(f"Stream {results['stream']['name']}: {', '.join(results['tasks'])}")
-    if conventions := results["conventions"]:
-        lines.append("Scored with " + ", ".join(f"{name}={value}" for name, value in conventions.items()))
-    if results["changed"]:
-        lines.append("with " + ", ".join(f"{name}={value}" for name, value in results["changed"].items()))
-    lines.append(table.to_string(float_format="{:.2f}".format, na_rep="-"))
-    if results["router"]:
-        lines.append("Router accuracy: " + ", ".join(f"{s} {r['accuracy']:.1f}" for s, r in results["router"].items()))
-    return "\n".join([*lines, SIMULATED] if results["simulated"] else lines)
-
-
 def _watch(strategy: Strategy, folder: RunFolder, writer: Any, sizes: list[int], label: str) -> Monitor:
     """The monitor comes right after the methods, so that its clock covers their work."""
     monitor = Monitor(folder, writer, [sum(sizes)] if isinstance(strategy, JointTraining) else sizes, label)
@@ -161,19 +144,24 @@ def _watch(strategy: Strategy, folder: RunFolder, writer: Any, sizes: list[int],
 
 
 def _restore(
-    settings: Settings, benchmark: Benchmark, folder: RunFolder, strategy: Strategy, origin: Origin | None
+    settings: Settings,
+    benchmark: Benchmark,
+    folder: RunFolder,
+    strategy: Strategy,
+    run: Identity,
+    handover: Handover | None,
 ) -> bool:
     """Load the run's own checkpoint, or else that of the run that it continues. Returns whether a task is half done."""
     if unsaved := unsaved_parts(strategy):
         names = " and ".join(kind.__name__ for kind in unsaved)
-        print(f"Note: the state of {names} cannot be saved, so an interrupted run begins again.", file=sys.stderr)
+        note(f"the state of {names} cannot be saved, so an interrupted run begins again")
         return False
-    checkpoint = RunCheckpointPlugin(folder.checkpoint, settings.run.checkpoint_minutes)
+    checkpoint = RunCheckpointPlugin(folder.checkpoint, settings.run.checkpoint_minutes, run)
     checkpoint.restore(strategy, benchmark.train_stream)
     if folder.checkpoint.exists():
         _announce_resume(strategy, checkpoint)
-    elif origin:
-        origin.hand_over(checkpoint, strategy, benchmark)
+    elif handover:
+        handover(checkpoint, strategy)
     return checkpoint.mid_task
 
 
@@ -182,13 +170,13 @@ def _train(
     benchmark: Benchmark,
     folder: RunFolder,
     strategy: Strategy,
-    description: dict[str, Any],
-    origin: Origin | None,
+    description: Description,
+    handover: Handover | None,
     watched: str | None,
 ) -> None:
     run = settings.run
     experiences = new_experiences(benchmark)
-    done_before = origin.experiences_done if origin else 0
+    done_before = description["continues"]["experiences"] if description["continues"] else 0
     earlier_events = folder.events()
     logger = RunLogger(folder.path)
     strategy.evaluator.loggers = [logger]
@@ -197,26 +185,27 @@ def _train(
     monitor = _watch(strategy, folder, logger.writer, sizes, label)
     with closing(logger.writer), closing(monitor):
         seed_everything(run.seed)
-        mid_task = _restore(settings, benchmark, folder, strategy, origin)
+        mid_task = _restore(settings, benchmark, folder, strategy, Identity.of(description), handover)
         folder.rewind_events(earlier_events, monitor.events)
         todo = stages(strategy, experiences, strategy.clock.train_exp_counter - done_before)
         if not mid_task and (not todo or scoring_is_due(strategy, run.score_every)):
             evaluate(strategy, benchmark, excluded=not todo)
         train_and_score(strategy, benchmark, todo, watched, run.workers, run.score_every)
         if unsaved_parts(strategy):
-            save_model_alone(strategy.model, folder.checkpoint)
+            save_model_alone(model_of(strategy), folder.checkpoint)
 
-        results = description | strategy.evaluator.results()
-        results["cost"] = _cost(strategy, monitor.seconds)
-        results["versions"] = {"ce4l_avalanche": __version__, **{name: version(name) for name in _LIBRARIES}}
+        versions = {"ce4l_avalanche": __version__, **{name: version(name) for name in _LIBRARIES}}
+        scoring: Scoring = strategy.evaluator.results()
+        results: Results = {**description, **scoring, "cost": _cost(strategy, monitor.seconds), "versions": versions}
         _log_settings(logger.writer, results, settings.gin())
     if predictions := kept_predictions(benchmark, strategy.evaluator.scores.outcomes):
-        write_text(folder.predictions, json.dumps(predictions, ensure_ascii=False, separators=(",", ":")))
+        write_json(folder.predictions, predictions, compact=True)
     write_json(folder.results, results)
+    folder.parent_copy.checkpoint.unlink(missing_ok=True)
 
 
 def prepare(
-    settings: Settings, origin: Origin | None = None, benchmark: Benchmark | None = None
+    settings: Settings, parent: Parent | None = None, benchmark: Benchmark | None = None
 ) -> tuple[Benchmark, Strategy, str | None]:
     """Make a run's parts, and refuse any that cannot work together. The last is the stream that steers training.
 
@@ -228,50 +217,77 @@ def prepare(
         raise InputError("An online stream is scored as it goes. Remove Run.score_every, or Run.online.")
     seed_everything(settings.run.seed)  # The user's parts may draw random numbers as they are made.
     plugins = settings.make_plugins()
-    benchmark = benchmark or settings.make_benchmark(origin.earlier if origin else None)
+    benchmark = benchmark or settings.make_benchmark(parent.earlier if parent else None)
     strategy = make_strategy(settings, benchmark, plugins)
     watched = watch_validation(strategy, benchmark)
     _require_usable_methods(strategy, benchmark)
     return benchmark, strategy, watched
 
 
-def execute(settings: Settings, out: str | Path | None = None) -> dict[str, Any]:
+def _go_on(
+    parent: Parent, settings: Settings, benchmark: Benchmark, description: Description, folder: RunFolder
+) -> tuple[Ledger, Handover | None]:
+    """Check the new data against the parent's ledger, and add what follows to the `description`."""
+    samples = samples_of(benchmark)
+    own = ledger_of(benchmark, samples)
+    parent.require_fit(settings, description["settings"], benchmark, own, folder.path)
+    description["continues"] = parent.continues
+    description["data"]["history"] = parent.history(benchmark, samples)
+    description["data"]["notes"] += parent.notes(benchmark, own)
+    description["caveats"] += parent.caveats(benchmark, own)
+    return joined(parent.ledger, own), None if folder.holds_progress() else Handover(parent, benchmark, own)
+
+
+def _tell(description: Description, settings: Settings) -> None:
+    if description["simulated"]:
+        log.warning(SIMULATED)
+    for text in description["data"]["notes"] + settings.notes + settings.overruled:
+        note(text)
+    for caveat in description["caveats"]:
+        log.warning("Warning: %s.", caveat)
+
+
+def _require_same_run(folder: RunFolder, settings: Settings, benchmark: Benchmark, run: Identity) -> None:
+    folder.require_no_others_files()
+    if folder.description.exists():
+        changes = differences(Identity.of(folder.read_description()), settings, benchmark, run.parent)
+        if changes and folder.holds_progress():
+            raise InputError("\n".join([f"{folder.path}: holds a different run.", *changes, "Choose another --out."]))
+
+
+def execute(settings: Settings, out: str | Path | None = None) -> tuple[Results, Path]:
     """Train, resume, or find the run finished. Bad input is refused before anything is written."""
+    if out and RunFolder(out).holds_progress():
+        settings.adopt(RunFolder(out).read_description()["lacked"])
     with settings.bindings.active(), repeatable() if settings.run.deterministic else nullcontext():
         choose_device(settings.run.device)
-        origin = Origin(settings) if settings.run.continues else None
-        benchmark, strategy, watched = prepare(settings, origin)
-        default = Path("runs", benchmark.name, f"{settings.run.method}", "+".join(benchmark.views))
+        parent = Parent(settings, out) if settings.run.continues else None
+        benchmark, strategy, watched = prepare(settings, parent)
+
+        default = Path("runs", benchmark.name, f"{settings.run.method}", "+".join(benchmark.chosen_views))
         folder = RunFolder(out or default / f"seed{benchmark.seed}")
         if folder.holds_progress():
-            if settings.keep_released(folder.read_description()):
+            if settings.adopt(folder.read_description()["lacked"]):
                 return execute(settings, out)
-            benchmark.recognise(folder.read_description()["data"]["fingerprint"])
-        benchmark.notes += origin.notes(benchmark) if origin else []
-        description = describe(settings, benchmark)
-        description["caveats"] = benchmark.criterion.told = caveats_of(strategy, benchmark)
-        info = benchmark.prediction_info()
-        stored = {"recipe": info | store_model(info["model"], settings), **task_record(benchmark, origin)}
-        if any(isinstance(value, ReplayBuffer) for plugin in methods_of(strategy) for value in vars(plugin).values()):
-            stored["training"] = training_record(benchmark)
-        if origin:
-            origin.require_fit(benchmark, info, folder.path)
-            description["continues"] = origin.identity()
+            benchmark.fingerprint = fingerprint_like(folder.read_description()["data"]["fingerprint"], benchmark)
 
-        if benchmark.simulated:
-            print(SIMULATED, file=sys.stderr)
-        for note in benchmark.notes + settings.notes + settings.overruled:
-            print(f"Note: {note}.", file=sys.stderr)
-        for caveat in description["caveats"]:
-            print(f"Warning: {caveat}.", file=sys.stderr)
+        description = describe(settings, benchmark, strategy)
+        benchmark.criterion.told = description["caveats"]
+        info = benchmark.prediction_info()
+        recipe = info | store_model(info["model"], settings)
+        ledger, handover = _go_on(parent, settings, benchmark, description, folder) if parent else (None, None)
+        _tell(description, settings)
+
         with folder.locked():
-            folder.require_same_run(description, settings.defaults())
+            _require_same_run(folder, settings, benchmark, Identity.of(description))
             if folder.results.exists():
-                print("This run is already finished.", file=sys.stderr)
+                log.info("This run is already finished.")
             else:
-                write_json(folder.description, description | stored)
+                write_json(folder.description, {**description, "recipe": recipe})
                 write_text(folder.config, settings.gin())
-                _train(settings, benchmark, folder, strategy, description, origin, watched)
-    results = folder.read_results()
-    print(f"{closing_table(results)}\nResults are in {folder.path}")
-    return results
+                ledger = ledger or ledger_of(benchmark, samples_of(benchmark))
+                write_json(folder.ledger, {"format": FORMAT, **ledger}, compact=True)
+                if parent:
+                    parent.copy_into(folder)
+                _train(settings, benchmark, folder, strategy, description, handover, watched)
+    return folder.read_results(), folder.path

@@ -4,15 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from avalanche.training import JointTraining
 from avalanche.training.plugins import EarlyStoppingPlugin, LRSchedulerPlugin
 
 from ..benchmarks import Benchmark
+from ..engine.randomness import aside
 from ..engine.strategy import Strategy, evaluate_periodically
 from ..engine.tasks import whole_task
 from ..errors import InputError
-from ..evaluation.scoring import EXCLUDED, SHARED
 from ..evaluation.stock_checks import require_stoppable
 
 ANYTIME_POINTS = 100
@@ -21,9 +20,9 @@ ANYTIME_POINTS = 100
 
 def evaluate(strategy: Strategy, benchmark: Benchmark, excluded: bool) -> None:
     """Loaders draw random numbers even in order; forking keeps evaluation from changing the training."""
-    with torch.random.fork_rng(devices=[]):
+    with aside():
         for name in benchmark.stream_tasks:
-            if excluded or not name.startswith(EXCLUDED):
+            if excluded or benchmark.stream_keys[name].kind != "excluded":
                 strategy.eval(benchmark.streams[name])
 
 
@@ -57,7 +56,7 @@ def watch_validation(strategy: Strategy, benchmark: Benchmark) -> str | None:
             wanted.setdefault("val", plugin.step_granularity)
     if not wanted:
         return None
-    known = [name for name in benchmark.rows if name.partition("_")[0] == "val"]
+    known = [name for name, key in benchmark.stream_keys.items() if key.split == "val" and not key.kind]
     (stream, mode), *others = wanted.items()
     if stream not in known or others:
         choice = f"one of {', '.join(known)}" if known else "val, and make that split with Run.holdout = 0.2"
@@ -78,9 +77,10 @@ def train_and_score(
 
     The `watched` stream is scored within each stage too, on the tasks of that stage.
     """
+    shared = "val" in benchmark.shared_splits
     for stage in todo:
-        tasks = {experience.task_name for experience in stage} | {SHARED}
-        validation = [[task for task in benchmark.streams[watched] if task.task_name in tasks]] if watched else None
+        tasks = {experience.task_name for experience in stage}
+        validation = [[t for t in benchmark.streams[watched] if shared or t.task_name in tasks]] if watched else None
         strategy.train(stage, validation, num_workers=workers)
         if stage is todo[-1] or scoring_is_due(strategy, every):
             evaluate(strategy, benchmark, excluded=stage is todo[-1])

@@ -9,6 +9,7 @@ from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
 from ..engine.strategy import Strategy
+from ..messages import progress
 from ..training.base import Method
 from .store.folder import RunFolder
 
@@ -55,10 +56,8 @@ class Monitor(Method):
         done = self._before[task] * self._epochs + self._samples[task] * strategy.clock.train_exp_epochs
         if self.bar is None:
             shape = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left{postfix}"
-            self.bar = tqdm(total=self._before[-1] * self._epochs, initial=done, bar_format=shape, smoothing=0)
-            # A log file gets a line now and then, not ten a second.
-            self.bar.mininterval = 0.2 if getattr(self.bar.fp, "isatty", bool)() else 30
-            self.bar.maxinterval = 60
+            total = self._before[-1] * self._epochs
+            self.bar = progress(total=total, initial=done, bar_format=shape, smoothing=0, delay=0, leave=True)
         self.bar.n = done
         self.bar.set_description_str(f"{self._label} {task + 1}/{len(self._samples)}", refresh=False)
         self._total: Any = 0

@@ -1,6 +1,6 @@
 """The seam between scenarios and methods: encoder -> adapter slot -> head."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -12,10 +12,31 @@ from torch.nn.utils.rnn import pad_sequence
 
 from ..errors import InputError
 
+UNTRAINED = -1e4
+"""The logit of a class that has no weights."""
+
+
+def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
+    """A tensor, or nested dicts, lists and tuples of the same form, with `function` applied to each tensor."""
+    if isinstance(value, Tensor):
+        return function(value)
+    if isinstance(value, Mapping):
+        return {name: map_tensors(function, member) for name, member in value.items()}
+    if isinstance(value, list | tuple):
+        members = [map_tensors(function, member) for member in value]
+        return type(value)(*members) if hasattr(value, "_fields") else type(value)(members)
+    return value
+
+
+def float_tensors(output: Any) -> list[Tensor]:
+    found: list[Tensor] = []
+    map_tensors(found.append, output)
+    return [tensor for tensor in found if tensor.is_floating_point()]
+
 
 def moved(batch: Any, *args: Any, **kwargs: Any) -> Any:
     """`.to` for the named tuples that stand in for a tensor in a batch."""
-    return type(batch)(*(field.to(*args, **kwargs) if isinstance(field, Tensor) else field for field in batch))
+    return map_tensors(lambda tensor: tensor.to(*args, **kwargs), batch)
 
 
 def padded(sequences: list[Tensor]) -> Tensor:
@@ -109,6 +130,10 @@ class AdaptedModel(nn.Module):
     classifies: ClassVar[bool] = True
     """Whether the output is one tensor, with a logit for each class on its last axis."""
     bf16 = False
+    untrained_classes = 0
+    """How many classes follow those that the head scores. They have no weights, and are never predicted."""
+    counts_labels = False
+    """Whether `count_labels` must see the training targets."""
 
     def __init__(self, encoder: nn.Module, head: nn.Module, width: int) -> None:
         super().__init__()
@@ -135,12 +160,20 @@ class AdaptedModel(nn.Module):
     def forward(self, x: Any) -> Any:
         """A batch of inputs -> the head's output."""
         if not self.bf16:
-            return self._predict(x)
+            return self._with_untrained(self._predict(x))
         with torch.autocast(next(self.parameters()).device.type, torch.bfloat16):
             output = self._predict(x)
-        if isinstance(output, Tensor):
-            return output.float()
-        return type(output)(*(field.float() if isinstance(field, Tensor) else field for field in output))
+        return self._with_untrained(map_tensors(Tensor.float, output))
+
+    def _with_untrained(self, output: Any) -> Any:
+        return F.pad(output, (0, self.untrained_classes), value=UNTRAINED) if self.untrained_classes else output
+
+    def trained_part(self, scores: Tensor) -> Tensor:
+        """[..., classes] without the `untrained_classes`."""
+        return scores[..., : -self.untrained_classes or None]
+
+    def count_labels(self, y: Tensor) -> None:
+        """Take in a batch of training targets, once for each task."""
 
     def _predict(self, x: Any) -> Any:
         features = self.slot(self.encode(x))
@@ -149,12 +182,14 @@ class AdaptedModel(nn.Module):
         return self.slot.after_head(self.decode(features, x), features)
 
     def shared_parameters(self) -> list[nn.Parameter]:
-        """What freezes after task 1."""
-        return [parameter for name, parameter in self.named_parameters() if not name.startswith("slot.")]
+        """What freezes after task 1: all that no `Slot` owns, at any depth."""
+        slots = (module for module in self.modules() if isinstance(module, Slot))
+        adapting = {parameter for slot in slots for parameter in slot.parameters()}
+        return [parameter for parameter in self.parameters() if parameter not in adapting]
 
     def distilled(self, output: Any) -> tuple[Tensor, ...]:
         """The outputs that DER++ and LwF match, each [B, ...] and zero on padding. Their squared errors add."""
-        return (output,)
+        return tuple(map(self.trained_part, float_tensors(output)))
 
     def remembered(self, output: Any) -> tuple[Tensor, ...]:
         """What DER++ stores and matches, if that is not `distilled`."""
@@ -181,7 +216,7 @@ def log_probabilities(shares: Tensor) -> Tensor:
 
 
 def distilled(model: nn.Module, output: Any) -> tuple[Tensor, ...]:
-    return model.distilled(output) if isinstance(model, AdaptedModel) else (output,)
+    return model.distilled(output) if isinstance(model, AdaptedModel) else tuple(float_tensors(output))
 
 
 @contextmanager

@@ -69,7 +69,7 @@ class ClipClassifier(ClipRegressor):
         return super().decode(features, x).unflatten(1, self.shape)
 
     def least_squares(self, design: Features, x: Any, y: Tensor) -> tuple[Tensor, Tensor]:
-        targets = y if y.is_floating_point() else F.one_hot(y, self.shape[-1])
+        targets = self.trained_part(y) if y.is_floating_point() else F.one_hot(y, self.shape[-1])
         return super().least_squares(design, x, targets)
 
     def from_scores(self, scores: Features, x: Any) -> Tensor:

@@ -17,6 +17,7 @@ from torch.nn import functional as F
 from ..errors import InputError
 from .base import AdaptedModel, Features, moved
 from .timesformer import SpaceTimeViT
+from .wrapping import is_hooked
 
 Encoder = Literal["lavila", "small", "features"]
 VIDEO_FRAMES, FEATURE_FRAMES, CONTEXT = 4, 5, 77
@@ -101,9 +102,11 @@ class DualEncoder(AdaptedModel):
         self._known_for: list[int] = []
 
     def _embed_once(self, x: Lineup, ids: list[int]) -> Tensor:
-        """Embeddings are kept for as long as the encoder's weights stay bit for bit the same."""
-        sums = [weight.detach().flatten().view(torch.int32).sum() for weight in self.encoder.parameters()]
-        if (state := [self.bf16, *torch.stack(sums).tolist()]) != self._known_for:
+        """Embeddings are kept for as long as the encoder's state stays bit for bit the same, and it has no hook."""
+        tensors = [*self.encoder.parameters(), *(b.float() for b in self.encoder.buffers())]
+        sums = [tensor.detach().flatten().view(torch.int32).sum() for tensor in tensors]
+        state = [self.bf16, (hooked := is_hooked(self.encoder)), *torch.stack(sums).tolist()]
+        if hooked or state != self._known_for:
             self._known, self._known_for = {}, state
         known = self._known.setdefault(x.load, {})
         new = [clip for clip in ids if clip not in known]

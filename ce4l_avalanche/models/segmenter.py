@@ -12,6 +12,7 @@ from .heads.contract import Head, build_head, require_shape, try_head, warn_of_q
 from .step_order import StepOrder
 
 PADDING_LABEL = -100
+"""It equals the data's `UNLABELLED`, so neither padding nor an unlabelled frame counts."""
 
 
 class Padded(NamedTuple):
@@ -50,6 +51,7 @@ class Segmenter(AdaptedModel):
         self.classes = classes
         self.centre = centre
         self.order = StepOrder(classes) if viterbi else None
+        self.counts_labels = viterbi
         # An even and an odd length. Neither equals the width or the classes, so swapped axes show.
         steps = next(even for even in (64, 66, 68) if {even, even + 1}.isdisjoint({width, classes}))
         for length in (steps, steps + 1):
@@ -70,6 +72,10 @@ class Segmenter(AdaptedModel):
             values = values - self.centre * torch.stack(means)[:, None]
         return Features(values, lengths=lengths)
 
+    def count_labels(self, y: Tensor) -> None:
+        assert self.order is not None
+        self.order.count(y)
+
     def _decoder(self) -> StepOrder | None:
         """A method's own comes before the scenario's."""
         return None if self.training else getattr(self.slot, "order", None) or self.order
@@ -80,11 +86,11 @@ class Segmenter(AdaptedModel):
         decoder = self._decoder()
         if decoder is None:
             return output
-        log_p = output[:, -1].detach()
+        log_p = self.trained_part(output[:, -1].detach())
         if self.slot.gives_logits or not self.slot.replaces_head:  # A regression's estimates shrink where it is unsure.
             log_p = log_p.log_softmax(-1)
         videos = _videos(log_p, x.lengths if isinstance(x, Padded) else None)
-        decoded = padded([decoder(video[:length]) for video, length in videos])[:, None]
+        decoded = self._with_untrained(padded([decoder(video[:length]) for video, length in videos])[:, None])
         return decoded if self.slot.replaces_head else torch.cat([output, decoded], 1)
 
     def decode(self, features: Features, x: Any) -> Tensor:
@@ -98,7 +104,7 @@ class Segmenter(AdaptedModel):
 
     def distilled(self, output: Tensor) -> tuple[Tensor, ...]:
         """The head's last stage. Decoding plays no part in training."""
-        return (output[:, -2 if self._decoder() and not self.slot.replaces_head else -1],)
+        return (self.trained_part(output[:, -2 if self._decoder() and not self.slot.replaces_head else -1]),)
 
     def least_squares(self, design: Features, x: Any, y: Tensor) -> tuple[Tensor, Tensor]:
         labelled = y != PADDING_LABEL

@@ -4,10 +4,10 @@ import statistics
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+from ..results import Results, mean_over
 from .document import Cell, Line, Summary
 from .intervals import rank
 from .published import published_beside
-from .settings import Results
 from .study import Repeat, Row, Study
 
 Reader = Callable[[Results], float | None]
@@ -37,16 +37,6 @@ def at(*path: str, factor: float = 1) -> Reader:
     return read
 
 
-def mean_of(readers: Sequence[Reader]) -> Reader:
-    """None unless every reader finds a value, so that a part never passes for the whole."""
-
-    def read(run: Results) -> float | None:
-        values = [value for reader in readers if (value := reader(run)) is not None]
-        return statistics.fmean(values) if len(values) == len(readers) else None
-
-    return read
-
-
 def direction(study: Study, metric: str) -> Better:
     return "lower" if study.lower_is_better(metric) else "higher"
 
@@ -55,7 +45,7 @@ def score_column(study: Study, title: str, views: str, streams: Sequence[str], m
     """A quantity of results.json, as the mean over `streams`."""
 
     def reader(name: str) -> Reader:
-        return mean_of([at("scores", stream, metric, name) for stream in streams])
+        return lambda run: mean_over(run["scores"], list(streams), metric, name)
 
     label_only = reader(_LABEL_ONLY[quantity]) if quantity in _LABEL_ONLY else None
     fixed: dict[str, Better] = {"forgetting": "lower", "forward_transfer": "higher"}

@@ -8,7 +8,7 @@ from .columns import Column, at, cell, lines_of, score_column, summaries, values
 from .document import Cell, Summary, Table
 from .intervals import MIN_PAIRS, Gap, Ranking, rank
 from .names import metric_name
-from .settings import commonest, listed, only, own_aids, varying
+from .settings import commonest, listed, only, own_processing, varying
 from .study import MAX_LISTED, Row, Study
 
 GAP = "Gap to best (95%)"
@@ -16,11 +16,10 @@ SPLITS = {"test": "Test", "val": "Validation"}
 
 
 def headline_column(study: Study, views: str, metric: str, stream: str | None = None) -> Column:
-    """Under a stream by class the samples of all classes are pooled. Otherwise it is the mean over tasks."""
-    title = metric_name(metric) + (f", {stream.partition('_')[2]}" if stream else "")
+    title = metric_name(metric) + (f", {study.keys[stream].view}" if stream else "")
     title += " ↓" if study.lower_is_better(metric) else ""
     streams = [stream] if stream else study.main_streams(views)
-    return score_column(study, title, views, streams, metric, "pooled" if study.by_class else "final")
+    return score_column(study, title, views, streams, metric, study.summary)
 
 
 def storage_column(views: str) -> Column:
@@ -117,7 +116,7 @@ def _footnotes(rows: Sequence[Row], views: str) -> tuple[dict[str, str], list[st
         runs = row.on(views).values()
         changed |= set(next(iter(runs))["changed"])
         apart = {name: value for name, value in row.tuning.items() if usual.get(name, ...) != value}
-        remarks = [listed(row.own | own_aids(next(iter(runs))) | apart)]
+        remarks = [listed(row.own | own_processing(next(iter(runs))) | apart)]
         remarks += dict.fromkeys(caveat for run in runs for caveat in run["caveats"])
         if len(devices) > 1:
             remarks.append("timed on " + " and ".join(sorted({run["cost"]["device"] for run in runs})))
@@ -129,10 +128,10 @@ def _footnotes(rows: Sequence[Row], views: str) -> tuple[dict[str, str], list[st
 
 
 def _caption(study: Study, views: str) -> str:
-    split = study.splits[0]
+    split = study.split
     caption = f"{SPLITS.get(split, split)} scores after the last task, trained on {views}"
-    if study.by_class:
-        caption += ", over all classes"
+    if study.summary == "pooled":
+        caption += ", over all classes" if study.first["stream"]["by"] == "class" else ", over all samples"
     return caption + (", as the mean of the views" if len(study.main_streams(views)) > 1 else "")
 
 
@@ -155,7 +154,7 @@ def headline(study: Study, views: str) -> Table:
     columns[forgetting.title] = _score_cells(study, rows, forgetting._replace(better=None), digits)
     storage, time = storage_column(views), time_column(views)
     stored = zip(rows, _cost_cells(study, rows, storage), strict=True)
-    columns[storage.title] = [Cell("all data") if row.is_joint else floats for row, floats in stored]
+    columns[storage.title] = [Cell("all data") if row.upper_bound == "joint" else floats for row, floats in stored]
     columns[time.title] = _cost_cells(study, rows, time)
     counts = [len(row.on(views)) for row in methods]
     total = len(study.repeats)
@@ -167,7 +166,7 @@ def headline(study: Study, views: str) -> Table:
     lines = lines_of(rows, list(columns.values()))
     lines = [line._replace(label=f"{line.label}*") if line.key in by_row else line for line in lines]
     verdict = _verdict(rows, ranking, metric_name(metric), digits)
-    title = f"{study.splits[0]}, trained on {views}"
+    title = f"{study.split}, trained on {views}"
     return Table(
         title, _caption(study, views), list(columns), lines, verdict, [*by_row.values(), *general]
     ).drop_empty()

@@ -10,14 +10,13 @@ from matplotlib.figure import Figure
 
 from ..errors import InputError
 from ..evaluation import figures
-from ..evaluation.continual import mean
+from ..evaluation.figures import Grid
 from . import plots
 from .columns import Column, values
 from .headline import SPLITS, headline_column, ranked_rows, storage_column, time_column
 from .names import metric_name
-from .plots import Grid, Series
+from .plots import Series
 from .predictions import Predictions, read_predictions
-from .settings import Results
 from .study import Repeat, Study
 
 MAX_LINES = 20
@@ -36,15 +35,6 @@ class Drawing(NamedTuple):
     leading: bool = False
 
 
-def _so_far(scores: Results) -> list[float | None]:
-    """The first release kept only the matrix."""
-    if "incremental" in scores:
-        return scores["incremental"]
-    if len(scores["matrix"]) == 1:
-        return [scores["final"]]
-    return [mean(row[: stage + 1]) for stage, row in enumerate(scores["matrix"])]
-
-
 class Pictures:
     """Of the runs that trained on `views`. `problems` gains a line for each file that cannot be read."""
 
@@ -55,7 +45,7 @@ class Pictures:
         self.metric = study.metrics[0]
         self.score = headline_column(study, views, self.metric)
         self.streams = study.main_streams(views)
-        self.score_title = f"{SPLITS.get(study.splits[0], study.splits[0])} {self.score.title}"
+        self.score_title = f"{SPLITS.get(study.split, study.split)} {self.score.title}"
         self.label_only = Series(study.label_only, colours[study.label_only.method], 0)
         self.series = []
         variants: Counter[str] = Counter()
@@ -65,7 +55,9 @@ class Pictures:
 
     def leading(self) -> Iterator[Drawing]:
         yield from self._curves()
-        yield from self._against(storage_column(self.views), "storage", [s for s in self.series if not s.row.is_joint])
+        yield from self._against(
+            storage_column(self.views), "storage", [s for s in self.series if s.row.upper_bound != "joint"]
+        )
         yield from self._against(time_column(self.views), "time", self.series)
 
     def detailed(self) -> Iterator[Drawing]:
@@ -79,7 +71,7 @@ class Pictures:
         lines = []
         for series in self.series:
             runs = [run for run in series.row.on(self.views).values() if self.score.read(run) is not None]
-            by_stream = [[_so_far(run["scores"][stream][self.metric]) for stream in self.streams] for run in runs]
+            by_stream = [[run["scores"][stream][self.metric]["incremental"] for stream in self.streams] for run in runs]
             if by_stream:
                 lines.append((series, np.array(by_stream, dtype=float).mean(1)))
         if any(by_run.shape[1] > 1 for _, by_run in lines):
@@ -124,7 +116,7 @@ class Pictures:
                 columns = names if len(names) == len(first.classes) else [*names, "(others)"]
                 grids[series.row.label] = Grid(averaged[:, : len(columns)], names, columns)
         yield Drawing("classes", f"Recall of each class{which}.", plots.by_class(recalls, names))
-        confusion = plots.heat_maps(grids, ("Predicted", "True"), "% of the true class", top=100)
+        confusion = figures.heat_maps(grids, ("Predicted", "True"), "% of the true class", top=100)
         yield Drawing("confusion", f"Confusion between the classes{which}, as the mean over runs.", confusion)
 
     def _timelines(self, kept: Sequence[tuple[Series, dict[Repeat, Predictions]]]) -> Iterator[Drawing]:
@@ -160,13 +152,13 @@ class Pictures:
                 distances[title] = Grid(np.array(run["subspace_distances"], dtype=float), tasks, tasks)
         name = metric_name(self.metric)
         if scores:
-            figure = plots.heat_maps(scores, ("Scored", "Trained"), name)
+            figure = figures.heat_maps(scores, ("Scored", "Trained"), name)
             yield Drawing("matrices", f"{name} on each task of {stream}, after each task.", figure)
         if routing:
-            figure = plots.heat_maps(routing, ("Adapter", "True task"), "% of samples", top=100)
+            figure = figures.heat_maps(routing, ("Adapter", "True task"), "% of samples", top=100)
             yield Drawing("routing", f"Routing on {stream}.", figure)
         if distances:
-            figure = plots.heat_maps(distances, ("Task", "Task"), "Distance")
+            figure = figures.heat_maps(distances, ("Task", "Task"), "Distance")
             yield Drawing("subspaces", "Distances between the tasks' subspaces.", figure)
 
 

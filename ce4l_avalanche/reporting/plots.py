@@ -1,6 +1,6 @@
 """The report's kinds of figure. A method has one colour in all of them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import matplotlib
@@ -24,7 +24,6 @@ STYLE: Any = {
 """Figures must be made and saved under this."""
 
 _STRONG_FIRST = ("horizon", "vista", "er", "derpp", "ewc", "lwf", "sprompt", "finetune", "l2p", "slda")
-_MAX_ANNOTATED = 12
 _MARKERS = "os^Dv<>PX"
 _DASHES = ("-", "--", "-.", ":")
 
@@ -124,34 +123,3 @@ def by_class(bars: Sequence[tuple[Series, np.ndarray]], classes: Sequence[str]) 
     plot.set_xticks(range(len(classes)), classes, rotation=40, ha="right")
     plot.set(ylabel="Recall (%)", ylim=(0, 100), xmargin=0.01)
     return _with_legend(figure, drawn)
-
-
-class Grid(NamedTuple):
-    values: np.ndarray
-    rows: Sequence[str]
-    columns: Sequence[str]
-
-
-def heat_maps(grids: Mapping[str, Grid], axes: tuple[str, str], scale: str, top: float | None = None) -> Figure:
-    """Side by side under their titles, on one colour scale: from 0 to `top`, or else over all their values."""
-    known = np.ma.masked_invalid(np.concatenate([grid.values.ravel() for grid in grids.values()]))
-    low, high = (0, top) if top else (known.min(), known.max())
-    longest = max(len(grid.columns) for grid in grids.values())
-    side = min(6.0, 2.3 + 0.17 * longest)
-    across = min(len(grids), int(13 // side))
-    down = -(-len(grids) // across)
-    figure = Figure((side * across + 1.2, (side - 0.3) * down + 0.3), layout="constrained")
-    for place, (title, grid) in enumerate(grids.items(), 1):
-        plot = figure.add_subplot(down, across, place, title=title)
-        image = plot.imshow(grid.values, cmap="viridis", aspect="auto", vmin=low, vmax=high, interpolation="none")
-        plot.set_xticks(range(len(grid.columns)), grid.columns, rotation=40, ha="right", fontsize=7)
-        plot.set_yticks(range(len(grid.rows)), grid.rows, fontsize=7)
-        for (row, column), value in np.ndenumerate(grid.values) if longest <= _MAX_ANNOTATED else ():
-            if np.isfinite(value) and (value or not top):
-                colour = "black" if value > low + 0.6 * (high - low) else "white"
-                text = f"{value:.{2 if high < 10 else 0}f}"
-                plot.text(column, row, text, ha="center", va="center", color=colour, fontsize=7, in_layout=False)
-    figure.supxlabel(axes[0], fontsize=9)
-    figure.supylabel(axes[1], fontsize=9)
-    figure.colorbar(image, ax=figure.axes, label=scale, shrink=min(1, 1.5 / down))
-    return figure

@@ -4,7 +4,7 @@ import csv
 import functools
 from pathlib import Path
 
-from .settings import Results
+from ..results import Results
 from .study import Row
 
 _KEY = ("scenario", "metric", "quantity", "method", "views", "stream")
@@ -22,9 +22,7 @@ def published() -> dict[tuple[str, ...], tuple[float, str]]:
 
 def _as_in_the_paper(run: Results) -> bool:
     """On its labels, features and checkpoint, with its stream and evaluator, and every setting at its default."""
-    other_stream = run["stream"]["name"] != "by task" or run["settings"]["Run.tasks"] or run["continues"]
-    other_evaluator = run["conventions"].get("evaluator", "egoexolearn") != "egoexolearn"
-    return run["data"]["official"] and not (run["changed"] or other_stream or other_evaluator)
+    return run["data"]["official"] and not (run["changed"] or run["settings"]["Run.tasks"])
 
 
 def published_beside(row: Row, views: str, metric: str, quantity: str, stream: str) -> tuple[float, str] | None:

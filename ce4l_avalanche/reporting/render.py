@@ -1,19 +1,52 @@
-"""A report as HTML, Markdown and CSV. Text from the data stays text in each."""
+"""A report as HTML, Markdown, LaTeX and CSV. Text from the data stays text in each."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import jinja2
 import pandas as pd
+from markupsafe import Markup
 
 from ..data.text.tables import to_csv
-from .document import Cell, Section, Table
+from .document import Section
+
+_TEX = {char: f"\\{char}" for char in "&%$#_{}"} | {char: f"{{{char}}}" for char in "[]*-`"}
+_TEX |= {"±": r"$\pm$", "†": r"\dag{}", "‡": r"\ddag{}", "→": r"$\to$", "↓": r"$\downarrow$"}
+_TEX |= {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"}
+_TEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
 
 
-def as_html(sections: Sequence[Section], problems: Sequence[str], legend: Sequence[str]) -> str:
-    template = jinja2.Template(Path(__file__).with_name("report.html").read_text(encoding="utf-8"), autoescape=True)
-    return template.render(sections=sections, problems=problems, legend=legend)
+def _in_latex(char: str) -> str:
+    """pdfLaTeX's default fonts have only Latin letters, so other characters appear as their code points."""
+    has_glyph = char.isascii() or ("À" <= char <= "ÿ" and char not in "ÐÞðþ")
+    return _TEX.get(char, char if has_glyph else f"(U+{ord(char):04X})")
+
+
+def _in_markdown(char: str) -> str:
+    return f"\\{char}" if char in "\\`*_[]<>|&$~#!" else char
+
+
+def _templates(escaped: Callable[[str], str], *delimiters: str) -> jinja2.Environment:
+    """Every value is escaped, as in HTML. What a macro gives is `Markup`, and has been."""
+
+    def finalize(text: str) -> Markup:
+        return text if isinstance(text, Markup) else Markup("".join(map(escaped, " ".join(text.split()))))
+
+    options: Any = {"trim_blocks": True, "keep_trailing_newline": True, "autoescape": True, "finalize": finalize}
+    return jinja2.Environment(*delimiters, loader=_LOADER, **options)
+
+
+_LOADER = jinja2.PackageLoader(__package__)
+_TEMPLATES = {
+    ".html": jinja2.Environment(loader=_LOADER, autoescape=True),
+    ".md": _templates(_in_markdown),
+    ".tex": _templates(_in_latex, "<%", "%>", "<<", ">>"),
+}
+
+
+def render(template: str, **values: Any) -> str:
+    return _TEMPLATES[Path(template).suffix].get_template(template).render(values)
 
 
 def as_csv(sections: Sequence[Section]) -> str:
@@ -26,35 +59,3 @@ def as_csv(sections: Sequence[Section]) -> str:
         if cell and cell.numbers
     ]
     return to_csv(pd.DataFrame(rows))
-
-
-def _markdown(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&$~#!])", r"\\\1", " ".join(text.split()))
-
-
-def _markdown_cell(cell: Cell | None) -> str:
-    if cell is None:
-        return "-"
-    return f"**{_markdown(cell.text)}**" if cell.bold else _markdown(cell.text)
-
-
-def _paragraphs(texts: Sequence[str]) -> list[str]:
-    return [_markdown(text) for text in texts if text]
-
-
-def _markdown_table(table: Table) -> list[str]:
-    grid = [["Method", *map(_markdown, table.columns)], ["---"] + ["---:"] * len(table.columns)]
-    grid += [[_markdown(line.label), *map(_markdown_cell, line.cells)] for line in table.lines]
-    body = "\n".join(f"| {' | '.join(cells)} |" for cells in grid)
-    return [f"### {_markdown(table.caption)}", *_paragraphs([table.verdict]), body, *_paragraphs(table.notes)]
-
-
-def as_markdown(sections: Sequence[Section], problems: Sequence[str], legend: Sequence[str]) -> str:
-    blocks = ["# CE4L report", *_paragraphs(problems)]
-    for section in sections:
-        blocks.append(f"## {_markdown(section.title)}")
-        blocks += [block for table in section.headlines for block in _markdown_table(table)]
-        blocks += [*_paragraphs(section.notes), "<details><summary>Details</summary>"]
-        blocks += [block for table in section.details for block in _markdown_table(table)]
-        blocks.append("</details>")
-    return "\n\n".join([*blocks, "---", *_paragraphs(legend)]) + "\n"

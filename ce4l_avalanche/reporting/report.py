@@ -11,15 +11,15 @@ from matplotlib.figure import Figure
 
 from ..errors import InputError
 from ..files import atomic, read_versioned, write_json, write_text
+from ..results import Description, Values
 from .document import Picture, Section
 from .headline import headline
 from .intervals import MIN_PAIRS
-from .latex import as_fragment, as_latex
 from .names import FileNames, scenario_name
 from .pictures import drawings_of
 from .plots import STYLE, method_colours
-from .render import as_csv, as_html, as_markdown
-from .settings import Results, Values, briefly, listed, only, varying
+from .render import as_csv, render
+from .settings import briefly, listed, only, varying
 from .study import Repeat, Study, studies_of
 from .tables import detailed_tables
 
@@ -58,7 +58,7 @@ def _titles(studies: Sequence[Study]) -> list[str]:
 
     def traits(study: Study) -> Values:
         run = study.first
-        found = {"tasks": " ".join(sorted(run["tasks"])), "data version": run["data"]["fingerprint"][:8]}
+        found = {"tasks": " ".join(sorted(run["tasks"])), "data version": run["data"]["history"][:8]}
         return study.problem | found | {"after": " ".join(run["continues"]["tasks"]) if run["continues"] else None}
 
     namesakes = defaultdict(list)
@@ -144,7 +144,7 @@ def _remove_outdated(out: Path, sections: Sequence[Section]) -> None:
     write_json(listing, {"format": FORMAT, **written})
 
 
-def write_report(runs: Sequence[Results], problems: Sequence[str], root: Path) -> Path:
+def write_report(runs: Sequence[Description], problems: Sequence[str], root: Path) -> Path:
     """Write into `root`/report. Unfinished `runs` count as missing seeds, and `problems` are listed at the top."""
     studies = studies_of(runs)
     if not studies:
@@ -156,10 +156,9 @@ def write_report(runs: Sequence[Results], problems: Sequence[str], root: Path) -
     _draw(studies, sections, out, problems)
     for section in sections:
         for table in (*section.headlines, *section.details):
-            write_text(out / "tables" / f"{table.file}.tex", as_fragment(section, table))
-    write_text(out / "report.md", as_markdown(sections, problems, LEGEND))
+            write_text(out / "tables" / f"{table.file}.tex", render("table.tex", section=section, table=table))
     write_text(out / "report.csv", as_csv(sections))
-    write_text(out / "report.tex", as_latex(sections, problems, LEGEND))
-    write_text(out / "index.html", as_html(sections, problems, LEGEND))
+    for file, template in (("report.md", "report.md"), ("report.tex", "report.tex"), ("index.html", "report.html")):
+        write_text(out / file, render(template, sections=sections, problems=problems, legend=LEGEND))
     _remove_outdated(out, sections)
     return out

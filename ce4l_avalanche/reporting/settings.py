@@ -5,30 +5,10 @@ Runs share a table only if they agree on the problem.
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-Results = dict[str, Any]
-Values = dict[str, Any]
-
-_OF_THE_METHOD = {"Run.method", "Run.strategy", "Run.plugins"}
-_OF_THE_REPEAT = {"Run.seed", "Run.order_seed", "Run.views", "ByClass.order"}
-_HEAD_SIZES = ("hidden", "relation")
-_AIDS = ("centre", "viterbi")
-_TUNABLE = {
-    "Run": ("epochs", "batch_size", "score_every"),
-    "ContinualSegmentation": ("smoothing", "stages", "layers", "channels", *_AIDS),
-    "ContinualRecognition": _HEAD_SIZES,
-    "ContinualAnticipation": _HEAD_SIZES,
-    "ContinualPlanning": _HEAD_SIZES,
-    "ContinualSkill": ("attention_lr", "noise", "hidden"),
-    "ContinualVideoLanguage": (
-        *("language_model", "frames", "max_tokens", "hidden", "top", "temperature"),
-        *("affordances", "routed", "experts", "rank", "max_rank", "overlap_weight"),
-        *("attention_divisor", "start_tokens"),
-    ),
-}
-"""These change how a model is built or trained, and neither the samples nor the meaning of a final score."""
+from ..results import Description, Values
 
 
 class Sorted(NamedTuple):
@@ -37,55 +17,38 @@ class Sorted(NamedTuple):
     own: Values
 
 
-def _parts_named(value: Any) -> list[str]:
-    if isinstance(value, dict):
-        value = list(value.values())
-    if isinstance(value, list):
-        return [part for item in value for part in _parts_named(item)]
-    return [value[1:].removesuffix("()")] if isinstance(value, str) and value.startswith("@") else []
-
-
-def _tunable(run: Results) -> set[str]:
-    """With all the settings of any part that one of them names, such as a head or an optimiser."""
-    by_owner = defaultdict(list)
-    for name in run["settings"]:
-        by_owner[name.rpartition(".")[0]].append(name)
-    scenario = run["settings"]["Run.scenario"].removeprefix("@")
-    waiting = [f"{scenario}.lr", f"{scenario}.head", *by_owner["Recipe"], *by_owner["Acceleration"]]
-    waiting += [f"{owner}.{name}" for owner in ("Run", scenario) for name in _TUNABLE.get(owner, ())]
-    found = set()
-    while waiting:
-        if (name := waiting.pop()) not in found:
-            found.add(name)
-            waiting += [setting for part in _parts_named(run["settings"].get(name)) for setting in by_owner[part]]
-    return found
-
-
-def sort_settings(run: Results) -> Sorted:
-    tunable = _tunable(run)
+def _with_history(run: Description) -> Iterator[tuple[str, Any, list[str]]]:
+    """Each setting with its value and role, and then whatever the run's ancestors had set otherwise."""
     # `Run.tasks` shows in the run's tasks and their order, unless the views are the tasks.
-    ignored = _OF_THE_REPEAT if run["stream"]["name"].startswith("by view") else _OF_THE_REPEAT | {"Run.tasks"}
-    kinds = Sorted({}, {}, {})
+    roles = run["roles"] | ({"Run.tasks": ["problem"]} if run["stream"]["by"] == "view" else {})
     for name, value in run["settings"].items():
-        if name in ignored:
-            continue
-        if name in tunable:
-            kinds.tuning[name] = value
-        elif name.rpartition(".")[0] in run["shared_parts"] and name not in _OF_THE_METHOD:
-            kinds.problem[name] = value
-        else:
-            kinds.own[name] = value
+        yield name, value, roles[name]
+    history = [*run["continues"]["history"], run["settings"]] if run["continues"] else []
+    for number, earlier in enumerate(history, 1):
+        if earlier["Run.views"] != run["views"]:
+            yield f"Run.views in run {number}", earlier["Run.views"], ["problem"]
+        for name, value in earlier.items():
+            if value != run["settings"].get(name, value) and "record" not in roles[name]:
+                yield f"{name} in run {number}", value, roles[name]
+
+
+def sort_settings(run: Description) -> Sorted:
+    kinds = Sorted({}, {}, {})
+    for name, value, role in _with_history(run):
+        if "repeat" not in role:
+            (kinds.problem if "problem" in role else kinds.own if "method" in role else kinds.tuning)[name] = value
     return kinds
 
 
-def own_aids(run: Results) -> Values:
-    """The method's settings that give it an aid which the scenario offers to all, and has switched off."""
+def own_processing(run: Description) -> Values:
+    """The pre- or post-processing that the method has, although the scenario offers it to all and has it off."""
     kinds = sort_settings(run)
-    off = {name.rpartition(".")[2] for name, value in kinds.tuning.items() if not value} & set(_AIDS)
-    return {name: value for name, value in kinds.own.items() if value and name.rpartition(".")[2] in off}
+    processing = {name for name, role in run["roles"].items() if "processing" in role}
+    off = {name.rpartition(".")[2] for name, value in only(kinds.tuning, processing).items() if not value}
+    return {name: v for name, v in only(kinds.own, processing).items() if v and name.rpartition(".")[2] in off}
 
 
-def tell_namesakes_apart(runs: Sequence[Results]) -> None:
+def tell_namesakes_apart(runs: Sequence[Description]) -> None:
     """Where runs use classes of one name from different modules, the full name becomes one of their settings."""
     full_names = defaultdict(set)
     for run in runs:
@@ -95,6 +58,8 @@ def tell_namesakes_apart(runs: Sequence[Results]) -> None:
         for short, full in run["users_parts"].items():
             if len(full_names[short]) > 1:
                 run["settings"][f"{short}.class"] = full
+                naming = (name for name, value in run["settings"].items() if f"@{short}" in str(value))
+                run["roles"][f"{short}.class"] = run["roles"].get(next(naming, ""), ["method"])
 
 
 def varying(everyone: Iterable[Values]) -> set[str]:

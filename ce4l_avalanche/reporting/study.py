@@ -5,19 +5,20 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
+from ..results import Description, Results, Values, keys_of, view_streams
 from .names import METHODS, method_name
-from .settings import Results, Values, briefly, listed, only, sort_settings, tell_namesakes_apart, varying
+from .settings import briefly, listed, only, sort_settings, tell_namesakes_apart, varying
 
 LABEL_ONLY = "label only"
 MAX_LISTED = 10
 _MAX_VARIANT_LETTERS = 32
 
 
-def _classes_by_task(run: Results) -> dict[str, list[str]]:
+def _classes_by_task(run: Description) -> dict[str, list[str]]:
     """Only under a stream by class, whose tasks have the same names in every order."""
-    return run["stream"]["classes"] if run["stream"]["name"].startswith("by class") else {}
+    return run["stream"]["classes"] if run["stream"]["by"] == "class" else {}
 
 
 class Repeat(NamedTuple):
@@ -28,7 +29,7 @@ class Repeat(NamedTuple):
     order: tuple[str, ...]
 
     @classmethod
-    def of(cls, run: Results) -> "Repeat":
+    def of(cls, run: Description) -> "Repeat":
         classes = _classes_by_task(run)
         order = tuple("+".join(classes.get(task) or [task]) for task in run["tasks"])
         return cls(run["seed"], run["order_seed"], order)
@@ -47,29 +48,15 @@ class Row:
     tuning: Values = field(default_factory=dict)
     runs: dict[str, dict[Repeat, Results]] = field(default_factory=dict)
     """By training views."""
-
-    @property
-    def is_oracle(self) -> bool:
-        return any(name.endswith(".router") and value == "oracle" for name, value in self.own.items())
-
-    @property
-    def is_joint(self) -> bool:
-        any_run = next(iter(next(iter(self.runs.values())).values()))
-        return self.key != LABEL_ONLY and (
-            self.method == "joint" or any_run["settings"]["Run.strategy"] == "@JointTraining"
-        )
+    upper_bound: str | None = None
 
     @property
     def competes(self) -> bool:
         """Joint and the oracle are upper bounds, and no rivals."""
-        return not (self.key == LABEL_ONLY or self.is_joint or self.is_oracle)
+        return self.key != LABEL_ONLY and not self.upper_bound
 
     def on(self, views: str) -> dict[Repeat, Results]:
         return self.runs.get(views, {})
-
-
-def split_of(stream: str) -> str:
-    return stream.partition("_")[0]
 
 
 class Study:
@@ -80,10 +67,12 @@ class Study:
         self.problem = sort_settings(self.first).problem
         self.repeats = sorted(repeats)
         self.views = sorted({run["views"] for run in results}, key=lambda views: (views.count("+"), views))
-        self.streams = list(dict.fromkeys(stream for run in results for stream in run["scores"]))
-        self.splits = sorted(set(map(split_of, self.streams)), key=lambda split: (split != "test", split))
-        self.metrics = list(self.first["scores"][self.streams[0]])
-        self.by_class = bool(_classes_by_task(self.first))
+        self.keys = {name: key for run in results for name, key in keys_of(run).items()}
+        self.headlines = {run["views"]: run["headline"] for run in results if run["headline"]}
+        """By training views."""
+        headline = self.headlines[self.first["views"]]
+        self.split, self.summary = headline["split"], headline["summary"]
+        self.metrics = list(dict.fromkeys([headline["metric"], *self.first["scores"][headline["streams"][0]]]))
         self.left_out = 0
         """How many runs have the same row, views and repeat as another."""
         self._orders_by_seeds = Counter(repeat[:2] for repeat in repeats)
@@ -96,7 +85,7 @@ class Study:
         self.rows = [row for method in methods for row in self._rows_of(method, by_method[method])]
         self.label_only = Row(LABEL_ONLY, "Label only")
         """Its scores are the same under every method, so it takes any run of each repeat."""
-        for run in results:
+        for run in sorted(results, key=lambda run: 0 in run["data"]["samples"]["train"]):  # Not all know it.
             self.label_only.runs.setdefault(run["views"], {}).setdefault(Repeat.of(run), run)
 
     def _rows_of(self, method: str, runs: Sequence[Results]) -> list[Row]:
@@ -109,7 +98,7 @@ class Study:
             if identity not in rows:
                 own = only(kind.own, differing | set(run["changed"]))
                 key = f"{method} ({listed(own | telling)})" if own or telling else method
-                rows[identity] = Row(key, briefly(telling), method, own, kind.tuning)
+                rows[identity] = Row(key, briefly(telling), method, own, kind.tuning, {}, run["upper_bound"])
             by_repeat = rows[identity].runs.setdefault(run["views"], {})
             self.left_out += by_repeat.setdefault(Repeat.of(run), run) is not run
         _name_variants(method, list(rows.values()))
@@ -130,15 +119,11 @@ class Study:
 
     def view_streams(self, views: str) -> list[str]:
         """In the reported split, the stream of each view that was trained on."""
-        of_split = [stream for stream in self.streams if stream.startswith(f"{self.splits[0]}_")]
-        return [stream for stream in of_split if stream.partition("_")[2] in views.split("+")] or of_split
+        return view_streams(self.keys, self.split, views.split("+"))
 
     def main_streams(self, views: str) -> list[str]:
-        """Those behind a headline figure: the one that joins all views, where it exists and all were trained on."""
-        split = self.splits[0]
-        trained = self.view_streams(views)
-        others = [stream for stream in self.streams if split_of(stream) == split and stream not in trained]
-        return [split] if others == [split] else trained
+        """Those behind the headline."""
+        return self.headlines[views]["streams"]
 
 
 def _name_variants(method: str, rows: Sequence[Row]) -> None:
@@ -147,20 +132,20 @@ def _name_variants(method: str, rows: Sequence[Row]) -> None:
     numbered = len(set(variants)) < len(rows) or max(map(len, variants)) > _MAX_VARIANT_LETTERS
     for number, row in enumerate(rows, 1):
         words = [f"variant {number}" if numbered else row.label]
-        if row.is_oracle and "oracle" not in words[0]:
+        if row.upper_bound == "oracle" and "oracle" not in words[0]:
             words.append("oracle")
         variant = ", ".join(filter(None, words))
         row.label = f"{method_name(method)} ({variant})" if variant else method_name(method)
 
 
-def _problem_key(run: Results) -> str:
+def _problem_key(run: Description) -> str:
     classes = sorted(name for brought in _classes_by_task(run).values() for name in brought)
-    data = [run["simulated"], run["data"]["fingerprint"], sorted(run["tasks"]), classes]
+    data = [run["simulated"], run["data"]["history"], sorted(run["tasks"]), classes]
     earlier = sorted(run["continues"]["tasks"]) if run["continues"] else None
     return json.dumps([run["scenario"], data, earlier, sort_settings(run).problem], sort_keys=True)
 
 
-def studies_of(runs: Sequence[Results]) -> list[Study]:
+def studies_of(runs: Sequence[Description]) -> list[Study]:
     """One for each problem that has a finished run. Those that were scored on validation alone come last."""
     tell_namesakes_apart(runs)
     groups = defaultdict(list)
@@ -168,6 +153,6 @@ def studies_of(runs: Sequence[Results]) -> list[Study]:
         groups[_problem_key(run)].append(run)
     studies = []
     for group in groups.values():
-        if finished := [run for run in group if "scores" in run]:
+        if finished := [cast(Results, run) for run in group if "scores" in run]:
             studies.append(Study(finished, set(map(Repeat.of, group))))
     return sorted(studies, key=lambda study: bool(study.problem.get("Run.val_only")))

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ..results import Results, StreamKey
 from .columns import Column, Reader, at, cell, direction, lines_of, score_column, summaries, summarise, values
 from .document import Cell, Table
 from .headline import SPLITS
-from .study import LABEL_ONLY, Row, Study, split_of
+from .study import LABEL_ONLY, Row, Study
 
 QUANTITIES = {
     "final": "final average",
@@ -32,15 +33,15 @@ def _table(study: Study, title: str, columns: Sequence[Column], digits: int = 2)
     return Table(title, title, [column.title for column in columns], lines_of(rows, cells))
 
 
-def _scores(study: Study, split: str, metric: str, quantity: str) -> Table:
+def _scores(study: Study, group: StreamKey, metric: str, quantity: str) -> Table:
     columns = [
         score_column(study, f"{views} → {stream}", views, [stream], metric, quantity)
         for views in study.views
-        for stream in study.streams
-        if split_of(stream) == split
+        for stream, key in study.keys.items()
+        if key._replace(view=None) == group
     ]
     table = _table(study, f"{metric}: {QUANTITIES[quantity]} ({columns[0].better} is better)", columns)
-    table.caption = f"{SPLITS.get(split, split)}, {table.title}"
+    table.caption = f"{SPLITS.get(group.split, group.split)}{f' ({group.kind})' if group.kind else ''}, {table.title}"
     return table
 
 
@@ -49,7 +50,7 @@ def _by_task(study: Study, metric: str) -> Table:
     stream = study.main_streams(views)[0]
 
     def reader(task: str, row_of: Callable[[dict[str, Any]], list[float | None]]) -> Reader:
-        def read(run: dict[str, Any]) -> float | None:
+        def read(run: Results) -> float | None:
             if stream not in run["scores"]:
                 return None
             return dict(zip(run["stream_tasks"][stream], row_of(run["scores"][stream][metric]), strict=True)).get(task)
@@ -68,12 +69,12 @@ def _by_task(study: Study, metric: str) -> Table:
 def _cotraining(study: Study, metric: str) -> Table:
     """Training on all the views against training on the scored view alone, repeat by repeat."""
     together = study.views[-1]
-    streams = [stream for stream in study.streams if "+" in together and stream.partition("_")[2] in study.views]
+    streams = [name for name, key in study.keys.items() if "+" in together and key.view in study.views and not key.kind]
     sign = -1 if study.lower_is_better(metric) else 1
 
     def gain(row: Row, stream: str) -> Cell | None:
         column = score_column(study, stream, together, [stream], metric, "final")
-        alone = values(study, row, column._replace(views=stream.partition("_")[2]))
+        alone = values(study, row, column._replace(views=study.keys[stream].view or ""))
         shared = {repeat: score for repeat, score in values(study, row, column).items() if repeat in alone}
         gains = {repeat: sign * (score - alone[repeat]) for repeat, score in shared.items()}
         return cell(summarise(study, gains), 2, name_missing=True)
@@ -87,7 +88,7 @@ def _view_gap(study: Study, metric: str) -> Table:
     columns = [
         Column(f"{views} → {split}", views, at("cross_view", split, metric, "gap"), better="lower")
         for views in study.views
-        for split in study.splits
+        for split in ("test", "val")
     ]
     return _table(study, f"{metric}: gap from the trained view to the unseen (lower is better)", columns)
 
@@ -106,7 +107,7 @@ def _routing(study: Study) -> Table:
     columns = [
         Column(f"{views} → {stream}", views, at("router", stream, "accuracy"), better="higher")
         for views in study.views
-        for stream in study.streams
+        for stream in study.keys
     ]
     return _table(study, "Router accuracy", columns)
 
@@ -132,9 +133,10 @@ def detailed_tables(study: Study) -> tuple[list[Table], list[Table]]:
     """Those to show, and those that say nothing: they hold only zeros, or repeat a table above them."""
     metric = study.metrics[0]
     tables = []
-    for split in study.splits:
-        tables += [_scores(study, split, each, "final") for each in study.metrics]
-        tables += [_scores(study, split, metric, quantity) for quantity in QUANTITIES if quantity != "final"]
+    groups = {key._replace(view=None) for key in study.keys.values()}
+    for group in sorted(groups, key=lambda group: (bool(group.kind), group.split)):
+        tables += [_scores(study, group, each, "final") for each in study.metrics]
+        tables += [_scores(study, group, metric, quantity) for quantity in QUANTITIES if quantity != "final"]
     tables += [_by_task(study, metric), _cotraining(study, metric), _view_gap(study, metric), _excluded(study, metric)]
     tables += [_routing(study), _cost(study)]
 

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from ..benchmarks import Benchmark
+from ..engine.randomness import aside
 from ..engine.strategy import Strategy
 from ..errors import InputError
 from ..evaluation import ce4l_evaluator
@@ -22,8 +23,7 @@ def require(condition: object, message: str) -> None:
 def checking() -> Iterator[None]:
     """The library's own refusals become failures of the check, and torch's random state is left as it was."""
     try:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)
+        with aside(seed=0):
             yield
     except InputError as error:
         raise AssertionError(str(error)) from error

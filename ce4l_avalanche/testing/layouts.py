@@ -37,7 +37,7 @@ def check_layout(layout: type[Layout], folder: str | Path) -> None:
         known = range(len(segments.classes))
         require(all(item.label in known for item in segments.items), "A segment's label must be a place in classes.")
 
-        scenarios = [ContinualRecognition.without_data(), ContinualSegmentation.without_data()]
+        scenarios = [ContinualRecognition, ContinualSegmentation]
         report, damaged = check(open_layout(root, layout=layout), scenarios)
         require(not damaged and "recognition: can run" in report, report)
 

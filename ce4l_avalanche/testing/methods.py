@@ -15,6 +15,7 @@ from ..engine.randomness import seed_everything
 from ..engine.strategy import Strategy
 from ..experiment.execution import methods_of
 from ..experiment.store.checkpoint import RunCheckpointPlugin
+from ..experiment.store.identity import Identity
 from ..parts import class_of, name_of
 from ..training.state import storage_of, unrecorded_settings
 from .common import checking, require, same_weights, short_strategy
@@ -50,7 +51,8 @@ def _train(method: Callable[..., Any], benchmark: Benchmark, path: Path, stop_at
         strategy = short_strategy(method, benchmark, plugins=[stop])
     else:
         strategy = short_strategy(Naive, benchmark, plugins=[method(), stop])
-    done = RunCheckpointPlugin(path, minutes=0).restore(strategy, benchmark.train_stream)
+    checkpoint = RunCheckpointPlugin(path, 0, Identity({}, {}, benchmark.fingerprint))
+    done = checkpoint.restore(strategy, benchmark.train_stream)
     with suppress(_Stopped):
         for experience in benchmark.train_stream[done:]:
             strategy.train(experience)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from avalanche.training import Naive
 from ..benchmarks import Benchmark, NewInput
 from ..benchmarks.base import Folder
 from ..data.features.containers import open_features
+from ..errors import UnavailableError
 from ..evaluation.scoring import Outcome, score
 from ..experiment.store.model_arguments import encode
 from ..models import AdaptedModel
@@ -130,7 +132,9 @@ def check_scenario(scenario: Callable[..., Benchmark], data: Folder = None) -> N
         _require_scores(benchmark, next(iter(benchmark.stream_tasks)))
         _require_prediction(benchmark, model)
         try:
-            class_of(scenario).without_data(**chosen_arguments(scenario)).read(benchmark.layout)
+            for needs in class_of(scenario).needs_by_name(**chosen_arguments(scenario)).values():
+                with suppress(UnavailableError):
+                    needs.read(benchmark.layout)
         except AttributeError as error:
             raise AssertionError(
                 f"`ce4l check` makes {name} without data, and calls its read: {error}. {_SETTINGS_FIRST}"

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..engine.strategy import Strategy, batches
+from ..engine.randomness import aside
+from ..engine.strategy import Strategy, batches, model_of
 from ..engine.tasks import current_task, ends_task, starts_task, whole_tasks
 from ..errors import InputError, require_range
 from ..models.base import AdaptedModel, Slot, evaluating
@@ -51,7 +52,7 @@ class SlotMethod(Method):
         self.optimizer: torch.optim.Optimizer | None = None
 
     def _train(self, strategy: Strategy, parameters: Iterable[nn.Parameter]) -> None:
-        self._slot = strategy.model.slot.to(strategy.device)
+        self._slot = model_of(strategy).slot.to(strategy.device)
         lr = strategy.optimizer.defaults["lr"] if self.lr is None else self.lr
         self.optimizer = torch.optim.Adam(parameters, lr=lr, fused=True if strategy.device.type == "cpu" else None)
         # Avalanche puts every parameter of the model in the main optimiser, and fails on a new one if that has
@@ -69,7 +70,7 @@ class SlotMethod(Method):
 
     def load_state_dict(self, state: dict[str, Any], strategy: Strategy, stream: Sequence[Any]) -> None:
         if self.optimizer is not None:
-            load_optimizer_state(self.optimizer, strategy.model.slot, state["optimizer"])
+            load_optimizer_state(self.optimizer, model_of(strategy).slot, state["optimizer"])
 
     def storage(self) -> int:
         """The adapters and the router are part of the model, and an optimiser's state counts for no method."""
@@ -85,6 +86,7 @@ class TaskAdapters(SlotMethod):
         self.chunks = chunks
         self.new_classes = new_classes
         self.rule = rule
+        self.is_told_the_task = rule["router"] == "oracle"
         self._unfitted: list[Any] = []
         """The data sets, a whole task's or its pieces so far, of the adapter that the router does not know yet."""
         self._provisional = False
@@ -112,10 +114,10 @@ class TaskAdapters(SlotMethod):
         """For the slot: its readouts' shape, as one sample shows it."""
         if not self.new_classes:
             return {}
-        model = strategy.model
-        with evaluating(model), torch.random.fork_rng(devices=[]):
+        model = model_of(strategy)
+        with evaluating(model), aside():
             x, _ = next(batches(strategy, strategy.experience.dataset.subset([0])))
-            output = model(x)
+            output = model.trained_part(model(x))
             parts = min(READOUT_PARTS, model.encode(x).values.shape[1])
         return {"readout": [0, output.shape[-1]] if model.dense else [parts, output.numel()]}
 
@@ -129,7 +131,7 @@ class TaskAdapters(SlotMethod):
         if require_free_slot(model, RoutedAdapters):
             rule = self._rule(model) | self._readout(strategy)
             model.slot = RoutedAdapters(width=model.width, bottleneck=self.bottleneck, **rule)
-        slot = strategy.model.slot
+        slot = model_of(strategy).slot
         task = current_task(strategy, self)
         if starts_task(strategy) or not self._unfitted:
             if task is not strategy.experience:  # The user may have left out the last pieces of the task before.
@@ -142,8 +144,8 @@ class TaskAdapters(SlotMethod):
         self._unfitted.append(strategy.experience.dataset)
 
     def before_training_epoch(self, strategy: Strategy, **kwargs: Any) -> None:
-        if len(strategy.model.slot.adapters) > 1:
-            freeze_shared(strategy.model)
+        if len(model_of(strategy).slot.adapters) > 1:
+            freeze_shared(model_of(strategy))
 
     def after_training_epoch(self, strategy: Strategy, **kwargs: Any) -> None:
         # With eval_every, Avalanche's last evaluation of a task can come before after_training_exp.
@@ -161,7 +163,7 @@ class TaskAdapters(SlotMethod):
 
     def _fit(self, strategy: Strategy, datasets: Sequence[Any], num_workers: int = 0) -> None:
         """On the raw features of the task's training data: no adapter, no noise."""
-        model = strategy.model
+        model = model_of(strategy)
         chunks = model.slot.arguments["chunks"]
         inputs = (x for dataset in datasets for x, _ in batches(strategy, dataset, num_workers))
         with evaluating(model):
@@ -171,41 +173,40 @@ class TaskAdapters(SlotMethod):
     def before_eval(self, strategy: Strategy, **kwargs: Any) -> None:
         """A task in training is routed by what has been seen of it, or else its adapter would never be scored."""
         self._held = False
-        self._provisional = bool(self._unfitted and strategy.model.slot.signatures)
+        self._provisional = bool(self._unfitted and model_of(strategy).slot.signatures)
         if self._provisional:
-            with torch.random.fork_rng(devices=[]):
+            with aside():
                 self._fit(strategy, self._unfitted)
 
     def after_eval(self, strategy: Strategy, **kwargs: Any) -> None:
-        if isinstance(getattr(strategy.model, "slot", None), RoutedAdapters):
-            strategy.model.slot.release()
+        if isinstance(getattr(model_of(strategy), "slot", None), RoutedAdapters):
+            model_of(strategy).slot.release()
         if self._provisional:
-            strategy.model.slot.unfit_last()
+            model_of(strategy).slot.unfit_last()
 
     def refit(self, strategy: Strategy, stream: Iterable[Any]) -> None:
         """Give a trained model this plugin's router and mixture. The adapters stay as they are."""
-        slot = strategy.model.slot
+        slot = model_of(strategy).slot
         experiences = {task_name(task): task for task in whole_tasks(stream).values()}
-        slot.arguments |= self._rule(strategy.model)
+        slot.arguments |= self._rule(model_of(strategy))
         slot.signatures = nn.ModuleList()
         for task in slot.tasks:
-            with torch.random.fork_rng(devices=[]):  # Raw video is cropped at random: every router gets the same crops.
-                torch.default_generator.manual_seed(0)
+            with aside(seed=0):  # Raw video is cropped at random: every router gets the same crops.
                 self._fit(strategy, [experiences[task].dataset])
 
     def load_state_dict(self, state: dict[str, Any], strategy: Strategy, stream: Sequence[Any]) -> None:
         super().load_state_dict(state, strategy, stream)
-        if len(getattr(strategy.model.slot, "adapters", ())) > 1:
-            freeze_shared(strategy.model)
-            strategy.model.slot.adapters[:-1].requires_grad_(False)
-            strategy.model.slot.readouts[:-1].requires_grad_(False)
+        if len(getattr(model_of(strategy).slot, "adapters", ())) > 1:
+            freeze_shared(model_of(strategy))
+            model_of(strategy).slot.adapters[:-1].requires_grad_(False)
+            model_of(strategy).slot.readouts[:-1].requires_grad_(False)
 
     def before_eval_exp(self, strategy: Strategy, **kwargs: Any) -> None:
-        slot = getattr(strategy.model, "slot", None)
+        slot = getattr(model_of(strategy), "slot", None)
         if isinstance(slot, RoutedAdapters):
             if not self._held:  # Only now, since a plugin may load other weights as the evaluation begins.
                 slot.hold()
                 self._held = True
-            slot.true_task = task_name(strategy.experience) if self.rule["router"] == "oracle" else None
+            slot.true_task = task_name(strategy.experience) if self.is_told_the_task else None
             if self.rule["router"] == "random":
                 slot.random = np.random.default_rng([len(slot.tasks), strategy.experience.current_experience])

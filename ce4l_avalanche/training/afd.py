@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..engine.loading import BatchSource, in_batches
-from ..engine.strategy import Strategy, batches, loss_of
+from ..engine.strategy import Strategy, batches, loss_of, model_of
 from ..engine.tasks import current_task, ends_task, starts_task
 from ..errors import InputError, require_range
 from ..evaluation.plugins import marked
@@ -112,22 +112,22 @@ class AFDPlugin(Method):
             )
 
     def before_training_exp(self, strategy: Strategy, **kwargs: Any) -> None:
-        self.require_model(strategy.model)
-        strategy.model.isolated = True
+        self.require_model(model_of(strategy))
+        model_of(strategy).isolated = True
         current_task(strategy, self)
         restored = self.probed == strategy.clock.train_exp_counter + 1  # A checkpoint brought this task's ranks.
         if starts_task(strategy) and not restored:
             self.probed = strategy.clock.train_exp_counter + 1
-            self.grow(strategy.model, self._probe(strategy))
+            self.grow(model_of(strategy), self._probe(strategy))
 
     def _probe(self, strategy: Strategy) -> list[Tensor]:
         dataset = strategy.experience.dataset
         order = in_batches(torch.randperm(len(dataset)).tolist(), strategy.train_mb_size)[: self.probe_batches]
-        strategy.model.zero_grad()
+        model_of(strategy).zero_grad()
         for x, y, _ in BatchSource([dataset]).loader(order):
             loss_of(strategy, strategy.model(x.to(strategy.device)), y.to(strategy.device)).backward()
-        gradients = [layer.expert_gradients() / len(order) for layer in strategy.model.head.layers]
-        strategy.model.zero_grad()
+        gradients = [layer.expert_gradients() / len(order) for layer in model_of(strategy).head.layers]
+        model_of(strategy).zero_grad()
         return gradients
 
     def grow(self, model: Any, gradients: list[Tensor]) -> None:
@@ -169,16 +169,16 @@ class AFDPlugin(Method):
         return self.temperature**2 * ((divergence * real).sum(1) / real.sum(1) * sure).mean()
 
     def before_backward(self, strategy: Strategy, **kwargs: Any) -> None:
-        if strategy.model.affordances:
+        if model_of(strategy).affordances:
             loss = self.affordance_loss(strategy.mb_x, strategy.mb_y, strategy.mb_output.affordances)
             strategy.loss += self.affordance_weight * loss
         if self.memory and self.replay_weight:
-            strategy.loss += self.replay_weight * self.replay_loss(strategy.model, strategy.mb_x)
+            strategy.loss += self.replay_weight * self.replay_loss(model_of(strategy), strategy.mb_x)
 
     def after_training_exp(self, strategy: Strategy, **kwargs: Any) -> None:
         if not ends_task(strategy):
             return
-        model = strategy.model
+        model = model_of(strategy)
         prompts = dict.fromkeys(map(tuple, self.memory))
         videos: list[Tensor] = []
         with evaluating(model):
@@ -194,11 +194,11 @@ class AFDPlugin(Method):
 
     def _publish(self, strategy: Strategy, video: Tensor) -> None:
         """Drift and CKA compare the head before and after this task, on this task's videos."""
-        ranks = torch.cat([layer.ranks for layer in strategy.model.head.layers]).float()
+        ranks = torch.cat([layer.ranks for layer in model_of(strategy).head.layers]).float()
         values = {"mean_rank": float(ranks.mean()), "max_rank": float(ranks.max())}
         if self.teacher is not None:
             z0, log_p0 = (part.flatten(0, 1) for part in self.teacher.encoder(video))
-            z1, log_p1 = (part.flatten(0, 1) for part in strategy.model.encoder(video))
+            z1, log_p1 = (part.flatten(0, 1) for part in model_of(strategy).encoder(video))
             values["prototype_drift"] = 1 - float(F.cosine_similarity(log_p0.exp().T @ z0, log_p1.exp().T @ z1).mean())
             values["cka"] = linear_cka(z0, z1)
         simulated = getattr(getattr(strategy.experience.origin_stream, "benchmark", None), "simulated", False)
@@ -212,42 +212,13 @@ class AFDPlugin(Method):
         return learned | {"answer_tokens": self.answer_tokens}
 
     def load_state_dict(self, state: dict[str, Any], strategy: Strategy, stream: Sequence[Any]) -> None:
-        self.answer_tokens = state.get("answer_tokens", 1)  # The first release compared one.
+        self.answer_tokens = state["answer_tokens"]
         self.memory = state["memory"]
         self.probed = state["probed"]
         self.history = [gradient.to(strategy.device) for gradient in state["history"]]
         if state["teacher"] is not None:
-            self.teacher = make_teacher(strategy.model, state["teacher"])
+            self.teacher = make_teacher(model_of(strategy), state["teacher"])
 
 
-class AFD(MethodStrategy):
-    """`Naive` with `AFDPlugin`. The named arguments are the plugin's, and `naive` are those of `Naive`."""
-
-    def __init__(
-        self,
-        *,
-        affordance_weight: float = 1.0,
-        consistency: float = 0.5,
-        replay_weight: float = 0.5,
-        temperature: float = 2.0,
-        confidence: float = 0.3,
-        questions: int = 256,
-        growth: float = 16.0,
-        threshold: float = 0.05,
-        probe_batches: int = 2,
-        answer_tokens: int = 8,
-        **naive: Any,
-    ) -> None:
-        method = AFDPlugin(
-            affordance_weight,
-            consistency,
-            replay_weight,
-            temperature,
-            confidence,
-            questions,
-            growth,
-            threshold,
-            probe_batches,
-            answer_tokens,
-        )
-        super().__init__(method=method, **naive)
+class AFD(MethodStrategy, of=AFDPlugin):
+    """`Naive` with `AFDPlugin`. It takes the plugin's arguments by name, and as `naive` those of `Naive`."""

@@ -1,5 +1,6 @@
 """The bases of every method."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,9 +8,10 @@ from avalanche.core import SupervisedPlugin
 from avalanche.training import Naive
 from torch import Tensor, nn
 
-from ..engine.strategy import Strategy
+from ..engine.strategy import Strategy, model_of
 from ..errors import InputError
 from ..models.base import AdaptedModel
+from ..parts import constructors
 from .state import count_numbers, tensors_in
 
 
@@ -20,6 +22,9 @@ class Method(SupervisedPlugin):
     After a resume in mid-task, the hooks that start a task run again and the state is then loaded over them, so
     they must not add to the model twice.
     """
+
+    is_told_the_task = False
+    """Whether it gets each test sample's task. Reports then show it as an upper bound, and not as a rival."""
 
     def require_model(self, model: nn.Module) -> None:
         """Raise an `InputError` if the method cannot work on `model`. A run asks before it writes anything."""
@@ -60,6 +65,8 @@ class Method(SupervisedPlugin):
 class MethodStrategy(Naive):
     """Avalanche's `Naive` with one method.
 
+    `class Mine(MethodStrategy, of=MyPlugin)` makes the plugin itself, and takes the plugin's arguments as its own.
+
     :param method: the plugin. It comes before any others, and is kept as `self.method`.
     :param plugins: further plugins.
     :param naive: the other arguments of `Naive`: model, optimizer, criterion, train_mb_size and so on.
@@ -69,11 +76,30 @@ class MethodStrategy(Naive):
         self.method = method
         super().__init__(plugins=[method, *(plugins or ())], **naive)
 
+    def __init_subclass__(cls, of: type[Method] | None = None, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if of is not None:
+            cls.__init__ = _constructor_for(cls, of)  # type: ignore[method-assign]
+
+
+def _constructor_for(strategy: Any, plugin: type[Method]) -> Any:
+    """Its signature has the plugin's arguments, so that their defaults and roles are written once."""
+    own, _ = constructors(plugin)[0]
+
+    def __init__(self: MethodStrategy, **naive: Any) -> None:
+        method = plugin(**{name: naive.pop(name) for name in own if name in naive})
+        super(strategy, self).__init__(method=method, **naive)
+
+    first, rest = inspect.signature(__init__).parameters.values()
+    named = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in own.values()]
+    __init__.__signature__ = inspect.Signature([first, *named, rest])  # type: ignore[attr-defined]
+    return __init__
+
 
 def adapted_model(strategy: Strategy, plugin: object) -> AdaptedModel:
-    if not isinstance(strategy.model, AdaptedModel):
+    if not isinstance(model_of(strategy), AdaptedModel):
         raise InputError(
             f"{type(plugin).__name__} needs to know where the encoder ends. "
             "Wrap your model as ce4l_avalanche.models.AdaptedModel(encoder, head, width)."
         )
-    return strategy.model
+    return model_of(strategy)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..engine.strategy import Strategy, batches
+from ..engine.strategy import Strategy, batches, model_of
 from .readout import require_room
 
 PENALTY = 0.1
@@ -34,7 +34,7 @@ def _by_pair(task: Any) -> dict[str, dict[str, list[int]]]:
 
 def _described(strategy: Strategy, dataset: Any) -> Iterator[tuple[Tensor, Tensor]]:
     """For each sample, the descriptions [N, chunks, C] of its one clip or of its steps, and their labels [N]."""
-    model = strategy.model
+    model = model_of(strategy)
     for x, y in batches(strategy, dataset):
         described = model.slot.describe(model.encode(x)).values.unflatten(-1, (-1, model.width))
         yield from zip(described, y.view(len(y), -1), strict=True)
@@ -94,7 +94,7 @@ class Bridge:
         views = sorted(set(view_of))
         maps = len(views) * (len(views) - 1) // 2
         cure = "Train on fewer views, or set bridge=False."
-        require_room(maps * (2 * strategy.model.width) ** 2, f"Horizon's bridges between {len(views)} views", cure)
+        require_room(maps * (2 * model_of(strategy).width) ** 2, f"Horizon's bridges between {len(views)} views", cure)
         for view in views:
             places = [place for place, other in enumerate(view_of) if other == view]
             self._add_group(strategy, task.dataset.subset(places), view, views, classes)

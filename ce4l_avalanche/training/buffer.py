@@ -12,6 +12,8 @@ from ..engine.tasks import whole_tasks
 from .state import count_numbers
 
 SAMPLES_MEASURED = 256
+BUFFER_MARK = "ce4l replay buffer"
+"""In a buffer's state. It tells a continued run that the method needs the old training samples."""
 
 
 @dataclass
@@ -96,6 +98,7 @@ class ReplayBuffer:
     def state_dict(self) -> dict[str, Any]:
         """The indices and the outputs."""
         return {
+            BUFFER_MARK: True,
             "kept": [[share.task, [entry.index for entry in share.entries]] for share in self._shares],
             "targets": [entry.outputs for entry in self._entries],
         }
@@ -104,7 +107,7 @@ class ReplayBuffer:
         """Take back what `state_dict` gave. The indices refer to the experiences of the training `stream`."""
         tasks = whole_tasks(stream)
         self._set_shares([_Share(task, tasks[task].dataset, [*map(Entry, kept)]) for task, kept in state["kept"]])
-        for entry, outputs in zip(self._entries, state.get("targets", ()), strict=False):
+        for entry, outputs in zip(self._entries, state["targets"], strict=False):
             entry.outputs = outputs
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..engine.strategy import Strategy, batches
+from ..engine.strategy import Strategy, batches, model_of
 from ..engine.tasks import current_task
 from ..errors import require_range
 from ..models.base import AdaptedModel, distilled, evaluating
@@ -59,12 +59,12 @@ class DERppPlugin(ERPlugin):
 
     def load_state_dict(self, state: dict[str, Any], strategy: Strategy, stream: Sequence[Any]) -> None:
         super().load_state_dict(state, strategy, stream)
-        self.average_branches = state.get("average_branches", False)  # The first release stored sums.
+        self.average_branches = state["average_branches"]
 
     def before_backward(self, strategy: Strategy, **kwargs: Any) -> None:
         if not self.replayed:
             return
-        outputs = [output[-len(self.replayed) :] for output in self._matched(strategy.model, strategy.mb_output)]
+        outputs = [output[-len(self.replayed) :] for output in self._matched(model_of(strategy), strategy.mb_output)]
         targets = []
         for part, output in enumerate(outputs):
             stored = torch.stack([_fitted(entry.outputs[part], output[0]) for entry in self.replayed])
@@ -84,26 +84,13 @@ class DERppPlugin(ERPlugin):
             return
         dataset = task.dataset.subset([entry.index for entry in new])
         by_sample: list[tuple[Tensor, ...]] = []
-        with evaluating(strategy.model):
+        with evaluating(model_of(strategy)):
             for x, _ in batches(strategy, dataset, num_workers):
-                parts = [part.cpu() for part in self._matched(strategy.model, strategy.model(x))]
+                parts = [part.cpu() for part in self._matched(model_of(strategy), strategy.model(x))]
                 by_sample += zip(*parts, strict=True)
         for entry, outputs in zip(new, by_sample, strict=True):
             entry.outputs = [output.clone() for output in outputs]
 
 
-class DERpp(MethodStrategy):
-    """`Naive` with `DERppPlugin`. The named arguments are the plugin's, and `naive` are those of `Naive`."""
-
-    def __init__(
-        self,
-        *,
-        weight: float = 0.5,
-        memory_ratio: float = 0.2,
-        replay_ratio: float = 0.2,
-        mem_size: int | None = None,
-        average_branches: bool = True,
-        **naive: Any,
-    ) -> None:
-        method = DERppPlugin(weight, memory_ratio, replay_ratio, mem_size, average_branches)
-        super().__init__(method=method, **naive)
+class DERpp(MethodStrategy, of=DERppPlugin):
+    """`Naive` with `DERppPlugin`. It takes the plugin's arguments by name, and as `naive` those of `Naive`."""

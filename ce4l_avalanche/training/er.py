@@ -107,16 +107,5 @@ class ERPlugin(ReplayPlugin, Method):
         return self.buffer.storage()
 
 
-class ER(MethodStrategy):
-    """`Naive` with `ERPlugin`. The named arguments are the plugin's, and `naive` are those of `Naive`."""
-
-    def __init__(
-        self,
-        *,
-        memory_ratio: float = 0.2,
-        replay_ratio: float = 0.2,
-        mem_size: int | None = None,
-        **naive: Any,
-    ) -> None:
-        method = ERPlugin(memory_ratio, replay_ratio, mem_size)
-        super().__init__(method=method, **naive)
+class ER(MethodStrategy, of=ERPlugin):
+    """`Naive` with `ERPlugin`. It takes the plugin's arguments by name, and as `naive` those of `Naive`."""

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ..engine.loading import BatchSource, datasets_of, draw_batches
-from ..engine.strategy import Strategy
+from ..engine.strategy import Strategy, model_of
 from ..engine.tasks import current_task, starts_task
 from ..errors import InputError
 from ..models.base import AdaptedModel
@@ -43,7 +43,7 @@ class ERACEPlugin(ERPlugin):
             raise InputError("ER-ACE masks the logits of classes, and this scenario has none. Use balanced_er.")
 
     def before_training_exp(self, strategy: Strategy, num_workers: int = 0, **kwargs: Any) -> None:
-        self.require_model(strategy.model)
+        self.require_model(model_of(strategy))
         super().before_training_exp(strategy, num_workers, **kwargs)
         if starts_task(strategy):
             self._arrived = []

@@ -1,7 +1,6 @@
 """Online elastic weight consolidation (Kirkpatrick et al., 2017) under the CE4L protocol."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -10,7 +9,8 @@ from avalanche.training import plugins
 from avalanche.training.utils import ParamData, copy_params_dict
 
 from ..engine.arithmetic import spring_energy
-from ..engine.strategy import Strategy, loss_of
+from ..engine.layers import guard_layers
+from ..engine.strategy import Strategy, loss_of, model_of
 from ..engine.tasks import current_task, ends_task
 from ..errors import require_range
 from .base import Method, MethodStrategy
@@ -46,7 +46,7 @@ class EWCPlugin(plugins.EWCPlugin, Method):
         if not self.saved_params:
             return
         anchors, importances = (getattr(self, table)[self._tasks_done() - 1] for table in _TABLES)
-        held = {name: parameter for name, parameter in strategy.model.named_parameters() if name in anchors}
+        held = {name: parameter for name, parameter in model_of(strategy).named_parameters() if name in anchors}
         shapes = {name: parameter.shape for name, parameter in held.items()}
         if self._stiffness_of != (self.ewc_lambda, shapes):
             self._stiffness_of = self.ewc_lambda, shapes
@@ -61,12 +61,12 @@ class EWCPlugin(plugins.EWCPlugin, Method):
         number = self._tasks_done()
         loss = partial(loss_of, strategy)
         importances = self.compute_importances(
-            strategy.model, loss, strategy.optimizer, dataset, strategy.device, strategy.train_mb_size, num_workers
+            model_of(strategy), loss, strategy.optimizer, dataset, strategy.device, strategy.train_mb_size, num_workers
         )
         self.update_importances(importances, number)
         self._stiffness_of = None
         self.saved_params.clear()
-        self.saved_params[number] = copy_params_dict(strategy.model)
+        self.saved_params[number] = copy_params_dict(model_of(strategy))
 
     def compute_importances(
         self,
@@ -79,9 +79,7 @@ class EWCPlugin(plugins.EWCPlugin, Method):
         num_workers: int = 0,
     ) -> dict[str, ParamData]:
         some = dataset.subset(torch.randperm(len(dataset))[: self.batches * batch_size].tolist())
-        # F is taken in evaluation mode, in which cuDNN's recurrent layers have no backward pass.
-        recurrent = any(isinstance(module, torch.nn.RNNBase) for module in model.modules())
-        with torch.backends.cudnn.flags(enabled=False) if recurrent else nullcontext():
+        with guard_layers(model):
             importances = super().compute_importances(
                 model, criterion, optimizer, some, device, batch_size, num_workers
             )
@@ -96,7 +94,7 @@ class EWCPlugin(plugins.EWCPlugin, Method):
 
     def load_state_dict(self, state: dict[str, Any], strategy: Strategy, stream: Sequence[Any]) -> None:
         self._stiffness_of = None
-        names = [name for name, _ in strategy.model.named_parameters()]
+        names = [name for name, _ in model_of(strategy).named_parameters()]
         for table in _TABLES:
             for task, values in state[table]:
                 getattr(self, table)[task] = {
@@ -106,16 +104,5 @@ class EWCPlugin(plugins.EWCPlugin, Method):
                 }
 
 
-class EWC(MethodStrategy):
-    """`Naive` with `EWCPlugin`. The named arguments are the plugin's, and `naive` are those of `Naive`."""
-
-    def __init__(
-        self,
-        *,
-        weight: float = 0.01,
-        decay: float = 1.0,
-        batches: int = 50,
-        **naive: Any,
-    ) -> None:
-        method = EWCPlugin(weight, decay, batches)
-        super().__init__(method=method, **naive)
+class EWC(MethodStrategy, of=EWCPlugin):
+    """`Naive` with `EWCPlugin`. It takes the plugin's arguments by name, and as `naive` those of `Naive`."""

@@ -10,8 +10,8 @@ from ..engine.strategy import Strategy, experiences_in_training
 from ..engine.tasks import whole_tasks
 from ..errors import require_range
 from ..models.base import AdaptedModel
-from ..models.segmenter import Segmenter
 from ..models.slots.ridge import RidgeReadout, Sums
+from ..roles import Processing
 from .base import MethodStrategy
 from .bridge import Bridge, has_pairs
 from .readout import ReadoutMethod
@@ -46,8 +46,8 @@ class HorizonPlugin(ReadoutMethod):
         penalty: float | None = None,
         adapt_encoder: bool = False,
         growth: int = 2,
-        centre: float = 0.9,
-        viterbi: bool = True,
+        centre: Processing[float] = 0.9,
+        viterbi: Processing[bool] = True,
         bridge: bool = True,
     ) -> None:
         require_range(2, MAX_SIZE, size=size)
@@ -73,8 +73,8 @@ class HorizonPlugin(ReadoutMethod):
         ]
 
     def _slot_arguments(self, model: AdaptedModel) -> dict[str, Any]:
-        ordered = model.classes if self.viterbi and isinstance(model, Segmenter) else 0
-        centre = 0.0 if isinstance(model, Segmenter) and model.centre else self.centre
+        ordered = getattr(model, "classes", 0) if self.viterbi and model.dense else 0
+        centre = 0.0 if model.dense and getattr(model, "centre", False) else self.centre
         return {"size": self.size, "centre": centre, "ordered": ordered, "centres_lineups": False}
 
     def _add(self, rows: Tensor, targets: Tensor) -> None:
@@ -137,22 +137,5 @@ class HorizonPlugin(ReadoutMethod):
             self.sums = Sums(**sums)
 
 
-class Horizon(MethodStrategy):
-    """`Naive` with `HorizonPlugin`. The named arguments are the plugin's, and `naive` are those of `Naive`."""
-
-    def __init__(
-        self,
-        *,
-        size: int = 2048,
-        chunks: int = 5,
-        reach: int = 1,
-        penalty: float | None = None,
-        adapt_encoder: bool = False,
-        growth: int = 2,
-        centre: float = 0.9,
-        viterbi: bool = True,
-        bridge: bool = True,
-        **naive: Any,
-    ) -> None:
-        method = HorizonPlugin(size, chunks, reach, penalty, adapt_encoder, growth, centre, viterbi, bridge)
-        super().__init__(method=method, **naive)
+class Horizon(MethodStrategy, of=HorizonPlugin):
+    """`Naive` with `HorizonPlugin`. It takes the plugin's arguments by name, and as `naive` those of `Naive`."""

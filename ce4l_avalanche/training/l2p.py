@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..engine.arithmetic import adam_step_unless
-from ..engine.strategy import Strategy
+from ..engine.strategy import Strategy, model_of
 from ..engine.tasks import all_tasks, current_task
-from ..errors import require_range
+from ..errors import InputError, require_range
 from ..models.slots.adapters import AdapterPool
 from .adapters import SlotMethod, require_free_slot
 from .base import MethodStrategy, adapted_model
@@ -39,6 +39,8 @@ class L2PPlugin(SlotMethod):
 
     def after_train_dataset_adaptation(self, strategy: Strategy, **kwargs: Any) -> None:
         model = adapted_model(strategy, self)
+        if len(getattr(strategy.model, "device_ids", None) or ()) > 1:
+            raise InputError("L2P+ keeps counts in the model, which DataParallel's copies lose. Give it one GPU.")
         if require_free_slot(model, AdapterPool):
             size = self.pool_size or len(all_tasks(current_task(strategy, self)))
             model.slot = AdapterPool(width=model.width, bottleneck=self.bottleneck, size=size, top_k=self.top_k)
@@ -46,12 +48,12 @@ class L2PPlugin(SlotMethod):
             self._train(strategy, model.slot.parameters())
 
     def before_backward(self, strategy: Strategy, **kwargs: Any) -> None:
-        strategy.loss += self.key_weight * strategy.model.slot.key_loss
-        strategy.model.slot.key_loss = None
+        strategy.loss += self.key_weight * model_of(strategy).slot.key_loss
+        model_of(strategy).slot.key_loss = None
 
     def before_update(self, strategy: Strategy, **kwargs: Any) -> None:
         """An adapter that no sample chose must rest. On a GPU it has a gradient of 0, on which Adam would move it."""
-        slot = strategy.model.slot
+        slot = model_of(strategy).slot
         if not slot.keys.is_cpu:
             assert self.optimizer is not None
             idle = (slot.route.weights.sum(0) == 0).float()
@@ -60,26 +62,13 @@ class L2PPlugin(SlotMethod):
         super().before_update(strategy, **kwargs)
 
     def after_training_epoch(self, strategy: Strategy, **kwargs: Any) -> None:
-        strategy.model.slot.end_epoch()
+        model_of(strategy).slot.end_epoch()
 
     def load_state_dict(self, state: dict[str, Any], strategy: Strategy, stream: Sequence[Any]) -> None:
-        if isinstance(strategy.model.slot, AdapterPool):
-            self._train(strategy, strategy.model.slot.parameters())
+        if isinstance(model_of(strategy).slot, AdapterPool):
+            self._train(strategy, model_of(strategy).slot.parameters())
         super().load_state_dict(state, strategy, stream)
 
 
-class L2P(MethodStrategy):
-    """`Naive` with `L2PPlugin`. The named arguments are the plugin's, and `naive` are those of `Naive`."""
-
-    def __init__(
-        self,
-        *,
-        top_k: int = 2,
-        key_weight: float = 0.5,
-        pool_size: int | None = None,
-        bottleneck: int = 64,
-        lr: float | None = None,
-        **naive: Any,
-    ) -> None:
-        method = L2PPlugin(top_k, key_weight, pool_size, bottleneck, lr)
-        super().__init__(method=method, **naive)
+class L2P(MethodStrategy, of=L2PPlugin):
+    """`Naive` with `L2PPlugin`. It takes the plugin's arguments by name, and as `naive` those of `Naive`."""

@@ -7,7 +7,7 @@ import torch
 from avalanche.training import plugins
 from torch import nn
 
-from ..engine.strategy import Strategy
+from ..engine.strategy import Strategy, model_of
 from ..engine.tasks import current_task, ends_task
 from ..errors import require_range
 from ..models.base import distilled
@@ -31,24 +31,20 @@ class LwFPlugin(plugins.LwFPlugin, Method):
         if self.teacher is not None:
             with torch.no_grad():
                 targets = distilled(self.teacher, self.teacher(strategy.mb_x))
-            strategy.loss += self.weight * squared_error(distilled(strategy.model, strategy.mb_output), targets)
+            strategy.loss += self.weight * squared_error(distilled(model_of(strategy), strategy.mb_output), targets)
 
     def after_training_exp(self, strategy: Strategy, **kwargs: Any) -> None:
         current_task(strategy, self)
         if ends_task(strategy):
-            self.teacher = make_teacher(strategy.model)
+            self.teacher = make_teacher(model_of(strategy))
 
     def state_dict(self) -> dict[str, Any]:
         return {} if self.teacher is None else {"teacher": self.teacher.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any], strategy: Strategy, stream: Sequence[Any]) -> None:
         if "teacher" in state:
-            self.teacher = make_teacher(strategy.model, state["teacher"])
+            self.teacher = make_teacher(model_of(strategy), state["teacher"])
 
 
-class LwF(MethodStrategy):
-    """`Naive` with `LwFPlugin`. The named arguments are the plugin's, and `naive` are those of `Naive`."""
-
-    def __init__(self, *, weight: float = 0.5, **naive: Any) -> None:
-        method = LwFPlugin(weight)
-        super().__init__(method=method, **naive)
+class LwF(MethodStrategy, of=LwFPlugin):
+    """`Naive` with `LwFPlugin`. It takes the plugin's arguments by name, and as `naive` those of `Naive`."""

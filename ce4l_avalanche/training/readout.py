@@ -7,15 +7,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..engine.strategy import Strategy, batches, experiences_in_training
+from ..engine.strategy import Strategy, batches, experiences_in_training, model_of
 from ..engine.tasks import current_task, ends_task, trains_on_a_piece
 from ..errors import InputError, require_range
-from ..models.base import AdaptedModel, evaluating, log_probabilities
+from ..models.base import AdaptedModel, evaluating, log_probabilities, moved
 from ..models.slots.prototypes import NEVER
 from ..models.slots.readout import Readout
 from .adapters import freeze_shared, require_free_slot
 from .base import Method, adapted_model
-from .state import on_device
 
 ROWS_AT_ONCE = 1024
 MAX_BYTES = 4 * 2**30
@@ -83,7 +82,7 @@ class ReadoutMethod(Method):
         return first and self.adapt_encoder and any(p.requires_grad for p in model.encoder.parameters())
 
     def after_training_exp(self, strategy: Strategy, num_workers: int = 0, **kwargs: Any) -> None:
-        model = strategy.model
+        model = model_of(strategy)
         experiences = experiences_in_training(strategy)
         if self._adapts(model) and trains_on_a_piece(strategy):  # Task 1 is read once the encoder is final.
             experiences = [current_task(strategy, self)]
@@ -102,7 +101,7 @@ class ReadoutMethod(Method):
                 self._update(model)
 
     def _read(self, strategy: Strategy, experiences: Sequence[Any], num_workers: int) -> None:
-        model = strategy.model
+        model = model_of(strategy)
         waiting: list[tuple[Tensor, Tensor]] = []
         for experience in experiences:
             for x, y in batches(strategy, experience.dataset, num_workers):
@@ -120,10 +119,10 @@ class ReadoutMethod(Method):
         waiting.clear()
 
     def after_training(self, strategy: Strategy, **kwargs: Any) -> None:
-        self._update(strategy.model)
+        self._update(model_of(strategy))
 
     def before_eval(self, strategy: Strategy, **kwargs: Any) -> None:
-        self._update(strategy.model)
+        self._update(model_of(strategy))
 
     def _update(self, model: AdaptedModel) -> None:
         """Solving costs far more than adding a piece, so it waits until the model is needed."""
@@ -134,7 +133,7 @@ class ReadoutMethod(Method):
     def after_eval_forward(self, strategy: Strategy, **kwargs: Any) -> None:
         """On a user's own model the readout has only the classes met so far. The loss needs a score for the others."""
         output, y = strategy.mb_output, strategy.mb_y
-        slot = getattr(strategy.model, "slot", None)
+        slot = getattr(model_of(strategy), "slot", None)
         if isinstance(slot, self.slot) and isinstance(output, Tensor) and output.ndim == 2 and y.ndim == 1:
             unmet = 0 if y.is_floating_point() else max(0, int(y.max()) + 1 - output.shape[1])
             never = NEVER if slot.gives_logits else float(log_probabilities(torch.tensor(-torch.inf)))
@@ -142,5 +141,5 @@ class ReadoutMethod(Method):
 
     def _restored(self, state: dict[str, Any], strategy: Strategy) -> dict[str, Any]:
         """For `load_state_dict`: the state on the strategy's device, and the model frozen as it was."""
-        freeze_shared(strategy.model)
-        return on_device(state, strategy.device)
+        freeze_shared(model_of(strategy))
+        return moved(state, strategy.device)

@@ -1,7 +1,5 @@
 """S-Prompt+: S-Prompts (Wang et al., 2022) with adapters in place of prompts."""
 
-from typing import Any
-
 from ..errors import require_range
 from .adapters import TaskAdapters
 from .base import MethodStrategy
@@ -32,18 +30,5 @@ class SPromptPlugin(TaskAdapters):
         self.centres = centres
 
 
-class SPrompt(MethodStrategy):
-    """`Naive` with `SPromptPlugin`. The named arguments are the plugin's, and `naive` are those of `Naive`."""
-
-    def __init__(
-        self,
-        *,
-        centres: int = 32,
-        chunks: int | None = None,
-        bottleneck: int = 64,
-        lr: float | None = None,
-        new_classes: bool = False,
-        **naive: Any,
-    ) -> None:
-        method = SPromptPlugin(centres, chunks, bottleneck, lr, new_classes)
-        super().__init__(method=method, **naive)
+class SPrompt(MethodStrategy, of=SPromptPlugin):
+    """`Naive` with `SPromptPlugin`. It takes the plugin's arguments by name, and as `naive` those of `Naive`."""

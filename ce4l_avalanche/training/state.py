@@ -26,15 +26,6 @@ def tensors_in(value: Any) -> list[Tensor]:
     return [tensor for member in _members(value) for tensor in tensors_in(member)]
 
 
-def on_device(value: Any, device: torch.device) -> Any:
-    """Nested dicts and lists, with their tensors moved."""
-    if isinstance(value, dict):
-        return {name: on_device(member, device) for name, member in value.items()}
-    if isinstance(value, list):
-        return [on_device(member, device) for member in value]
-    return value.to(device) if isinstance(value, Tensor) else value
-
-
 def count_numbers(value: Any) -> int:
     """The entries of all the tensors, and of all the lists of numbers, in nested dicts, lists and tuples."""
     if isinstance(value, Tensor):
@@ -52,9 +43,9 @@ def storage_of(plugin: Any) -> int:
 
 
 def _is_plain(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return all(map(_is_plain, value))
-    return isinstance(value, int | float | str | None)
+    return (
+        all(map(_is_plain, value)) if isinstance(value, list | tuple) else isinstance(value, int | float | str | None)
+    )
 
 
 def settings_of(plugin: Any) -> dict[str, Any]:

@@ -1,9 +1,8 @@
 """VISTA: video incremental subspace-routed task adapters (Yan et al., arXiv 2609.23492)."""
 
-from typing import Any
-
 from ..errors import require_choice, require_range
 from ..models.slots.routers import ROUTERS
+from ..roles import Routing
 from .adapters import TaskAdapters
 from .base import MethodStrategy
 
@@ -25,12 +24,12 @@ class VISTAPlugin(TaskAdapters):
 
     def __init__(
         self,
-        rank: int = 32,
-        gamma: float = 10.0,
-        top_k: int = 2,
-        weighted: bool = True,
-        router: str = "subspace",
-        chunks: int | None = None,
+        rank: Routing[int] = 32,
+        gamma: Routing[float] = 10.0,
+        top_k: Routing[int] = 2,
+        weighted: Routing[bool] = True,
+        router: Routing[str] = "subspace",
+        chunks: Routing[int | None] = None,
         bottleneck: int = 64,
         lr: float | None = None,
         new_classes: bool = False,
@@ -47,22 +46,5 @@ class VISTAPlugin(TaskAdapters):
         self.router = router
 
 
-class VISTA(MethodStrategy):
-    """`Naive` with `VISTAPlugin`. The named arguments are the plugin's, and `naive` are those of `Naive`."""
-
-    def __init__(
-        self,
-        *,
-        rank: int = 32,
-        gamma: float = 10.0,
-        top_k: int = 2,
-        weighted: bool = True,
-        router: str = "subspace",
-        chunks: int | None = None,
-        bottleneck: int = 64,
-        lr: float | None = None,
-        new_classes: bool = False,
-        **naive: Any,
-    ) -> None:
-        method = VISTAPlugin(rank, gamma, top_k, weighted, router, chunks, bottleneck, lr, new_classes)
-        super().__init__(method=method, **naive)
+class VISTA(MethodStrategy, of=VISTAPlugin):
+    """`Naive` with `VISTAPlugin`. It takes the plugin's arguments by name, and as `naive` those of `Naive`."""

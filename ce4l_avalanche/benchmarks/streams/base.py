@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -46,7 +46,9 @@ class Stream:
     """Turns samples into named tasks. Write `task_of`, and `arrange` if the tasks have an order of their own."""
 
     pooled: ClassVar[bool] = False
-    """Whether the score over the tasks so far pools their samples. Otherwise it is the mean of the tasks' scores."""
+    """Whether the headline, and the score over the tasks so far, pool their samples. Otherwise they are means."""
+    by: Literal["class", "view"] | None = None
+    """Set where each task is a group of classes whose name does not tell which, or one view under its name."""
 
     def task_of(self, item: Item, columns: Mapping[str, str]) -> str:
         """The name of a sample's task. It is asked for the samples of every split.

@@ -5,12 +5,15 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
+from typing import Annotated
 
 import numpy as np
 
 from ...data.records import Item, Records, Timeline
-from ...errors import InputError, require_range, suggest
+from ...errors import InputError, require_range, some, suggest
+from ...roles import Role
 from .base import ColumnsOf, Stream
+from .classes import numbers_first
 
 USUAL_TASKS = 5
 OTHERS = "other classes"
@@ -30,13 +33,18 @@ class ByClass(Stream):
     :param first: the classes of the first task. The default is `step`.
     :param step: those of each later task; the last may have fewer. The default makes about five tasks.
     :param order: a list of classes by name or index, of which any that are left out are only scored. Or a seed,
-        which permutes the names, sorted without regard to case, as TCD does. The default is the order seed.
+        which permutes the sorted names as TCD does: numbers by value, then words without regard to case. The
+        default is the order seed.
     """
 
     pooled = True
+    by = "class"
 
     def __init__(
-        self, first: int | None = None, step: int | None = None, order: int | Sequence[str | int] | None = None
+        self,
+        first: int | None = None,
+        step: Annotated[int | None, Role.PROBLEM | Role.GOES_ON] = None,
+        order: Annotated[int | Sequence[str | int] | None, Role.REPEAT | Role.GOES_ON] = None,
     ) -> None:
         if isinstance(order, str) or not all(isinstance(size, Integral | None) for size in (first, step)):
             raise InputError("ByClass takes whole numbers as first and step, and a seed or a list as order.")
@@ -59,33 +67,42 @@ class ByClass(Stream):
         continued._finished = finished  # noqa: SLF001
         return continued
 
-    def _in_order(self, classes: list[str], trained: list[str], done: set[str], seed: int) -> list[str]:
+    def _in_order(self, records: Records[Item], trained: list[str], done: set[str], seed: int) -> list[str]:
         """The classes to learn. Once all of a list are `done`, all the others follow."""
         if isinstance(self.order, Integral):
             seed = int(self.order)
         elif self.order is not None:
-            listed = self._listed(list(self.order), classes, [*trained, *done])  # type: ignore[arg-type]
+            listed = self._listed(list(self.order), records, [*trained, *done])  # type: ignore[arg-type]
             if waiting := [name for name in listed if name not in done]:
                 return waiting
         by_name = sorted(set(trained) - done, key=lambda name: (name.casefold(), name))
+        by_name = by_name if records.classes_as_read else numbers_first(by_name)
         return [by_name[place] for place in np.random.RandomState(seed).permutation(len(by_name))]
 
-    def _listed(self, order: Sequence[str | int], classes: list[str], trained: list[str]) -> list[str]:
-        names = []
-        for entry in order:
-            name = classes[entry] if isinstance(entry, Integral) and 0 <= entry < len(classes) else str(entry)
+    def _listed(self, order: Sequence[str | int], records: Records[Item], trained: list[str]) -> list[str]:
+        classes = records.classes
+        as_names = [str(entry) for entry in order]
+        names = [classes[e] if isinstance(e, Integral) and 0 <= e < len(classes) else str(e) for e in order]
+        if not records.classes_as_read:
+            are_indices = all(0 <= int(entry) < len(classes) for entry in order if isinstance(entry, Integral))
+            if are_indices and as_names != names and set(as_names) <= set(trained):
+                raise InputError(
+                    f"ByClass.order: its numbers could be names, or the indices of the classes {some(names)}. "
+                    f"Write names in quotes, as in {as_names[:3]}."
+                )
+            names = names if are_indices else as_names
+        for name in names:
             if name not in trained:
                 raise InputError(f"ByClass.order: no training sample has the class {name!r}.{suggest(name, trained)}")
-            names.append(name)
         if len(set(names)) < len(names) or not names:
             raise InputError("ByClass.order must name at least one class, and each only once.")
         return names
 
-    def _groups(self, classes: list[str], trained: list[str], seed: int) -> dict[str, Sequence[str]]:
+    def _groups(self, records: Records[Item], trained: list[str], seed: int) -> dict[str, Sequence[str]]:
         """Each task's classes."""
         groups = dict(self._finished)
         known = {name for group in groups.values() for name in group}
-        waiting = self._in_order(classes, trained, known, seed)
+        waiting = self._in_order(records, trained, known, seed)
         if groups:
             first = step = self.step or max(map(len, list(groups.values())[1:] or groups.values()))
         else:
@@ -110,7 +127,7 @@ class ByClass(Stream):
     def assign(self, records: Records[Item], columns_of: ColumnsOf, seed: int) -> Records[Item]:
         require_classes(records, "ByClass")
         trained = sorted({label for item in records.items if item.split == "train" for label in item.class_ids()})
-        groups = self._groups(records.classes, [records.classes[label] for label in trained], seed)
+        groups = self._groups(records, [records.classes[label] for label in trained], seed)
 
         names = [*groups, OTHERS]
         number_of_name = {name: number for number, group in enumerate(groups.values()) for name in group}

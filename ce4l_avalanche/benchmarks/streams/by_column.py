@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Annotated
 
 from ...data.records import Item, Records
 from ...data.text.tables import column_name
 from ...errors import InputError, suggest
+from ...roles import Role
 from .base import ColumnsOf, Stream, chosen, natural, task_order
 
 
@@ -19,6 +21,7 @@ class ByColumn(Stream):
         if not isinstance(name, str) or name.strip().casefold() in ("", "split"):
             raise InputError(f"ByColumn.name is {name!r}. Name a column of videos.csv other than split.")
         self.name = column_name(name)
+        self.by = "view" if self.name == "view" else None
 
     @property
     def title(self) -> str:
@@ -59,7 +62,9 @@ class ByView(Stream):
     :param order: the views, such as ["exo", "ego"]. Any other is only scored. By default, all, by the order seed.
     """
 
-    def __init__(self, order: Sequence[str] | None = None) -> None:
+    by = "view"
+
+    def __init__(self, order: Annotated[Sequence[str] | None, Role.PROBLEM | Role.GOES_ON] = None) -> None:
         if isinstance(order, str):
             raise InputError(f"ByView.order is {order!r}. Give a list, such as ['exo', 'ego'].")
         self.order = None if order is None else [str(view).strip().lower() for view in order]

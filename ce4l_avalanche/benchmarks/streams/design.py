@@ -22,6 +22,7 @@ class Design:
     blur: float | None = None
     online: int | None = None
     holdout: float | None = None
+    classes_as_read: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.stream, Stream):
@@ -39,7 +40,7 @@ class Design:
 
     @property
     def by_view(self) -> bool:
-        return isinstance(self.stream, ByView) or self.stream.title == "by view"
+        return self.stream.by == "view"
 
     @property
     def named_views(self) -> list[str]:

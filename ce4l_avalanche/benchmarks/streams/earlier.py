@@ -1,14 +1,13 @@
 """What a benchmark must know of a finished run, to go on from it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ...data.columns import Columns
 from ...data.records import Item, Records
-from ...errors import InputError
-from ...evaluation.scoring import SHARED
+from ...errors import InputError, some
 
 
 @dataclass
@@ -19,7 +18,11 @@ class Earlier:
     """What its `prediction_info` gave."""
     fingerprint: str
     videos: Mapping[str, Mapping[str, Sequence[str]]]
-    """task -> split -> the names of its videos. Runs of the first release have none."""
+    """task -> split -> the names of its videos, where the run has recorded them."""
+    views: Mapping[str, Sequence[str]]
+    """Those that each task was trained on."""
+    trained: Sequence[str]
+    """The videos that it and its ancestors were trained on."""
     replays: bool
     """Whether its method needs the old training samples."""
     missing: list[Path] = field(default_factory=list)
@@ -27,12 +30,7 @@ class Earlier:
 
     def renumber(self, records: Records[Item]) -> Records[Item]:
         """The old classes keep their ids, and new ones follow."""
-        classes = list(dict.fromkeys([*self.info["classes"], *records.classes]))
-        ids = {name: number for number, name in enumerate(classes)}
-        new_ids = [ids[name] for name in records.classes]
-        unchanged = new_ids == list(range(len(new_ids)))
-        items = records.items if unchanged else [item.renumbered(new_ids) for item in records.items]
-        return replace(records, items=items, classes=classes)
+        return records.with_classes(list(dict.fromkeys([*self.info["classes"], *records.classes])))
 
     def notes(self, classes: Sequence[str]) -> list[str]:
         """`classes` are the old and the new."""
@@ -44,7 +42,7 @@ class Earlier:
                     f"The class {name!r} differs from the earlier run's {old[name.casefold()]!r} only in case. "
                     "Use the old spelling."
                 )
-        return [f"{len(new):,} classes are new: {', '.join(new[:10])}"] if new else []
+        return [f"{len(new):,} classes are new: {some(new)}"] if new else []
 
     def new_among(self, tasks: Sequence[str], source: object) -> list[str]:
         new = [task for task in tasks if task not in self.tasks]
@@ -62,17 +60,22 @@ class Earlier:
         return new
 
     def kept(
-        self, items: Sequence[Item], columns: Columns, files_of: Callable[[Item], list[Path]]
+        self, items: Sequence[Item], shared: Sequence[str], columns: Columns, files_of: Callable[[Item], list[Path]]
     ) -> tuple[list[Item], list[str]]:
         """The new tasks' samples, and those that the old tasks had, where they are needed and still there.
 
-        Returns them, and notes.
+        Returns them, and notes. `shared` are the splits whose samples belong to no task.
         """
         known = {task: {split: set(names) for split, names in found.items()} for task, found in self.videos.items()}
+        moved = self._no_longer_in_training(items, columns)
         kept = []
+        leaked: set[str] = set()
         added = unscored = 0
         for item in items:
-            if item.task not in self.tasks and item.task != SHARED:
+            old = item.task in self.tasks or item.split in shared
+            if not (old and item.task in known) and not moved.isdisjoint(columns.videos(item)):
+                leaked |= moved.intersection(columns.videos(item))
+            elif not old:
                 kept.append(item)
             elif item.task in known and not known[item.task].get(item.split, set()).issuperset(columns.videos(item)):
                 added += 1
@@ -87,4 +90,12 @@ class Earlier:
         notes = Records[Item]([])
         notes.note(added, "samples are new to an old task, or in another split now, and are neither learned nor scored")
         notes.note(unscored, "val or test samples of the old tasks have lost their files")
+        trained_on = "val or test videos were trained on by an earlier run, and are not scored"
+        notes.note(len(leaked), f"{trained_on}: {some(sorted(leaked))}. If these are other videos, rename them")
         return kept, notes.notes
+
+    def _no_longer_in_training(self, items: Sequence[Item], columns: Columns) -> set[str]:
+        """The videos that were for training alone, and are now held out whole."""
+        held_out = (names for found in self.videos.values() for split, names in found.items() if split != "train")
+        training = (columns.videos(item) for item in items if item.split == "train")
+        return set(self.trained).difference(*held_out, *training)

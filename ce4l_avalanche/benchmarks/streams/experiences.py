@@ -20,13 +20,13 @@ from torch.utils.data import Subset
 
 from ...data.records import Item
 from ...engine.loading import Samples
-from .plan import Rows
+from .sampling import ByTask
 
 _OF_THE_TASK = ("task_name", "task_label", "task_labels", "previous_classes", "classes_seen_so_far", "future_classes")
 
 
 def avalanche_streams(
-    rows: Rows, items: Sequence[Item], samples: Samples, sample_class: Callable[[int], int]
+    rows: dict[str, ByTask], items: Sequence[Item], samples: Samples, sample_class: Callable[[int], int]
 ) -> list[CLStream]:
     """One experience for each task of each stream, with its `task_name`."""
 

@@ -1,7 +1,7 @@
 """Which samples go into which stream."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -9,24 +9,30 @@ from ...data.columns import Columns
 from ...data.layout import Layout
 from ...data.records import SPLITS, Item, Records
 from ...errors import InputError, UnavailableError
-from ...evaluation.scoring import EXCLUDED, SHARED
+from ...results import StreamKey
 from .base import chosen, natural
 from .by_class import require_classes
 from .design import Design
 from .earlier import Earlier
 from .sampling import ByTask, blurred, few_shots
 
-Rows = dict[str, ByTask]
+Rows = dict[StreamKey, ByTask]
 """stream -> task -> places in a list of items."""
+TRAIN = StreamKey("train")
+SHARED = "held out"
+"""Names the one column of a split whose samples belong to no task. It counts from the first task on."""
 
 
 @dataclass
 class Plan:
     tasks: list[str]
     views: list[str]
+    task_views: dict[str, list[str]]
     items: list[Item]
     """Every sample that a run on these tasks can use, whatever views it trains on."""
     streams: Rows
+    shared_splits: list[str]
+    """Those whose samples belong to no task."""
     has_usual_tasks: bool
     """Whether the tasks are those of the data's default stream, in any order."""
     notes: list[str] = field(default_factory=list)
@@ -59,58 +65,57 @@ def _order(assigned: Records[Item], design: Design, views: list[str], source: ob
     return [task for task in order if task in views] if design.by_view else order
 
 
-def _with_shared_tests(records: Records[Item], earlier: Earlier | None, notes: list[str]) -> Records[Item]:
+def _shared_splits(records: Records[Item], earlier: Earlier | None) -> list[str]:
     """Where no task has samples of a held-out split, as when tasks are people, all tasks share that split."""
     tasks_of = {split: {item.task for item in records.items if item.split == split} for split in SPLITS}
     tasks_of["train"].update(earlier.tasks if earlier else ())
-    shared = [split for split in SPLITS if tasks_of[split] and tasks_of[split].isdisjoint(tasks_of["train"])]
-    if not shared:
-        return records
-    notes.append(f"no task has {' or '.join(shared)} samples of its own, so all of those are scored after each task")
+    return [split for split in SPLITS if tasks_of[split] and tasks_of[split].isdisjoint(tasks_of["train"])]
+
+
+def _with_shared_splits(records: Records[Item], shared: list[str], earlier: Earlier | None) -> Records[Item]:
+    trained = {item.task for item in records.items if item.split == "train"}.union(earlier.tasks if earlier else ())
     items = [replace(item, task=SHARED) if item.split in shared else item for item in records.items]
-    return replace(records, items=items, tasks=[task for task in records.tasks or () if task in tasks_of["train"]])
+    return replace(records, items=items, tasks=[task for task in records.tasks or () if task in trained])
 
 
-def _places(items: Sequence[Item], views_of: dict[str, list[str]]) -> Rows:
+def _places(items: Sequence[Item], views_of: Mapping[str, Sequence[str]], shared: list[str]) -> Rows:
     """`views_of` has the tasks in the stream, each with the views that it trains on."""
     places: Rows = defaultdict(lambda: defaultdict(list))
     for place, item in enumerate(items):
         if item.split != "train":
-            prefix = "" if item.task in views_of or item.task == SHARED else EXCLUDED
-            places[f"{prefix}{item.split}_{item.view}"][item.task].append(place)
+            included = item.task in views_of or item.split in shared
+            places[StreamKey(item.split, item.view, None if included else "excluded")][item.task].append(place)
         elif item.view in views_of[item.task]:
-            places["train"][item.task].append(place)
+            places[TRAIN][item.task].append(place)
     return places
 
 
-def _streams(places: Rows, order: list[str], source: object) -> Rows:
-    excluded = sorted(name for name in places if name.startswith(EXCLUDED))
-    included = sorted(name for name in places if not name.startswith(EXCLUDED))
-    if included == ["train"]:
+def _streams(places: Rows, order: list[str], shared: list[str], source: object) -> Rows:
+    keys = sorted(places, key=lambda key: (bool(key.kind), str(key)))
+    if [key for key in keys if not key.kind] == [TRAIN]:
         raise UnavailableError(f"{source}: has no val or test sample for this scenario. Hold out some videos.")
-    streams = {name: {task: places[name][task] for task in order} for name in included}
-    streams |= {name: {SHARED: places[name][SHARED]} for name in included if SHARED in places[name]}
-    for name in excluded:
-        streams[name] = {task: places[name][task] for task in sorted(places[name], key=natural)}
+    streams = {}
+    for key in keys:
+        tasks = sorted(places[key], key=natural) if key.kind or key.split in shared else order
+        streams[key] = {task: places[key][task] for task in tasks}
     return streams
 
 
 def _gaps(streams: Rows) -> list[str]:
     return [
-        f"{stream} has no sample of {', '.join(empty)}, so its means cover the other tasks"
-        for stream, by_task in streams.items()
-        if stream != "train" and (empty := [task for task, rows in by_task.items() if not rows])
+        f"{key} has no sample of {', '.join(empty)}, so its means cover the other tasks"
+        for key, by_task in streams.items()
+        if key != TRAIN and (empty := [task for task, rows in by_task.items() if not rows])
     ]
 
 
 def across_views(streams: Rows) -> Rows:
     """`val` and `test`: each task's samples of all views together."""
     joined: Rows = {}
-    for name, by_task in streams.items():
-        split = name.partition("_")[0]
-        if split in ("val", "test"):
+    for key, by_task in streams.items():
+        if key.view and not key.kind:
             for task, rows in by_task.items():
-                joined.setdefault(split, {}).setdefault(task, []).extend(rows)
+                joined.setdefault(StreamKey(key.split), {}).setdefault(task, []).extend(rows)
     return joined
 
 
@@ -135,33 +140,42 @@ def plan_streams(
         usable = replace(records, items=[item for item in records.items if item.task in records.tasks])
         notes.append(f"the stream has only the samples of the benchmark's {', '.join(records.tasks)}")
     columns = Columns(layout)
-    assigned = _with_shared_tests(stream.assign(usable, columns, design.order_seed), earlier, notes)
+    assigned = stream.assign(usable, columns, design.order_seed)
+    if shared := _shared_splits(assigned, earlier):
+        notes.append(
+            f"no task has {' or '.join(shared)} samples of its own, so all of those are scored after each task"
+        )
+        assigned = _with_shared_splits(assigned, shared, earlier)
 
     order = new = _order(assigned, design, views, source)
     items = assigned.items
     if earlier:
         new = earlier.new_among(order, source)
         order = [*earlier.tasks, *new]
-        items, gone = earlier.kept(items, columns, files_of)
+        items, gone = earlier.kept(items, shared, columns, files_of)
         notes += gone
     items = [item for item in items if item.split != "train" or item.task in order]
     views_of = {task: later_views if number else views for number, task in enumerate(order)}
-    places = _places(items, views_of)
-    if empty := [task for task in new if not places["train"].get(task)]:
+    views_of |= {task: list(trained) for task, trained in (earlier.views if earlier else {}).items()}
+    places = _places(items, views_of, shared)
+    if empty := [task for task in new if not places[TRAIN].get(task)]:
         raise InputError(
             f"{source}: task {empty[0]!r} has no training video in {'+'.join(views_of[empty[0]])}. Add one to the "
             "training split, or list the tasks to use with --bind 'Run.tasks=[...]' (in Python, tasks=[...])."
         )
 
-    streams = _streams(places, order, source)
+    streams = _streams(places, order, shared, source)
     notes += _gaps(across_views(streams) if design.by_view else streams)
     if design.shots:
         require_classes(replace(records, items=items), "shots")
-        streams["train"], short = few_shots(streams["train"], items, design.shots, design.seed)
+        streams[TRAIN], short = few_shots(streams[TRAIN], items, design.shots, design.seed)
         notes += short
     if design.blur:
-        streams["train"] = blurred(streams["train"], design.blur, design.seed)
+        streams[TRAIN] = blurred(streams[TRAIN], design.blur, design.seed)
     if design.by_view:
         views = sorted(order, key=natural)
+        views_of = {task: [task] for task in order}
     usual_tasks = records.tasks or {item.task for item in records.items}
-    return Plan(order, views, items, streams, design.is_usual and set(order) == set(usual_tasks), notes)
+    return Plan(
+        order, views, views_of, items, streams, shared, design.is_usual and set(order) == set(usual_tasks), notes
+    )

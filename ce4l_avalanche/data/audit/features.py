@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from ...errors import InputError, UnavailableError
-from ...files import progress
+from ...messages import progress
 from ..features.containers import open_features, require_finite
 from ..features.lazy import LMDBRows, is_lmdb
 from ..records import FeatureFile, Item, Span, Timeline, reference_spans

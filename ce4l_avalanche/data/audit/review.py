@@ -87,7 +87,5 @@ def _same_bytes(first: Path, second: Path) -> bool:
     return filecmp.cmp(first, second, shallow=False)
 
 
-def review(records: Records[Any], layout: Layout) -> list[str]:
-    """Notes for a run, and for `ce4l check`."""
-    tasks = lookalikes("tasks", (item.task for item in records.items))
-    return lookalikes("labels", records.classes) + tasks + copies(records.items, layout)
+def misspellings(records: Records[Any]) -> list[str]:
+    return lookalikes("labels", records.classes) + lookalikes("tasks", (item.task for item in records.items))

@@ -18,7 +18,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ...errors import InputError, raise_problems
-from ...files import atomic, cache_folder, is_intact, progress, read_json, remove_abandoned, seal, write_json
+from ...files import atomic, cache_folder, is_intact, read_json, remove_abandoned, seal, write_json
+from ...messages import progress
 from ..audit.features import Shapes, length_problems, span_problems, survey
 from ..records import FeatureFile, Span, Timeline
 from .containers import Rows, open_features, require_finite, stamp

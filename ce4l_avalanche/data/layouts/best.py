@@ -3,7 +3,6 @@
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from ...errors import InputError
 from ..derived import checked_pairs
@@ -71,9 +70,6 @@ class BEST(ClipsOnly):
         records = checked_pairs(pairs, self.problems)
         self.note_table(records, list(self._videos.values()).count(None))
         return records
-
-    def inspect_labels(self) -> Records[Any]:
-        return self.pairs()
 
     def counts(self) -> dict[str, dict[str, int]]:
         counts: dict[str, dict[str, int]] = {"train": {}, "test": {}}

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ...errors import InputError, UnavailableError
-from ...files import progress
+from ...messages import progress
 from ..layout import Layout
 from ..records import FeatureFile, Video
 from .signals import observe, seeded

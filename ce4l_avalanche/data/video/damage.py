@@ -19,11 +19,7 @@ END_SLACK_SECONDS = 0.2
 _TS_PACKETS = ((188, 0), (192, 4), (204, 0))
 """Each kind's size, and how many of its bytes come before the sync byte."""
 _TS_SYNC = 0x47
-_ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
-_ASF_DATA_HEADER = 50
 _BLANK_TAIL = 512
-_DV_BLOCK_SEQUENCE = 12_000
-_OGG_LARGEST_PAGE = 65_307
 _HARMLESS = ("chapter", "timecode", "cover art")
 """Errors about these parts of a file leave its pictures alone."""
 
@@ -78,16 +74,6 @@ def _read(path: Path, start: int, size: int) -> bytes:
         return file.read(size)
 
 
-def _ogg_is_whole(path: Path) -> bool:
-    """Its last page is complete, and flagged as the end of a stream."""
-    tail = _read(path, -_OGG_LARGEST_PAGE, _OGG_LARGEST_PAGE)
-    page = tail[tail.rfind(b"OggS\0") :]
-    if len(page) < 27:
-        return False
-    segments = page[27 : 27 + page[26]]
-    return bool(page[5] & 4) and len(page) >= 27 + page[26] + sum(segments)
-
-
 def _transport_stream_is_whole(path: Path) -> bool:
     """It is packets of one size, each with the sync byte, up to its very end. FFmpeg skips over any others."""
     head = _read(path, 0, 4096)
@@ -112,33 +98,7 @@ def _avi_is_whole(path: Path) -> bool:
     return place <= path.stat().st_size
 
 
-def _asf_is_whole(path: Path) -> bool:
-    """It has as many packets as its header states, and none that is blank. A broadcast states no number."""
-    head = _read(path, 0, 2**20)
-    _, found, properties = head.partition(_ASF_FILE_PROPERTIES)
-    if not found or properties[72] & 1:
-        return True
-    count = int.from_bytes(properties[40:48], "little")
-    size = int.from_bytes(properties[76:80], "little")
-    first = int.from_bytes(head[16:24], "little") + _ASF_DATA_HEADER
-    if not size or first + count * size > path.stat().st_size:
-        return False
-    with path.open("rb") as file:
-        file.seek(first)
-        return all(any(file.read(size)[:4]) for _ in range(count))
-
-
-def _gif_is_whole(path: Path) -> bool:
-    return _read(path, -2, 2) == b"\0;"
-
-
-_IS_WHOLE = {
-    "ogg": _ogg_is_whole,
-    "mpegts": _transport_stream_is_whole,
-    "avi": _avi_is_whole,
-    "asf": _asf_is_whole,
-    "gif": _gif_is_whole,
-}
+_IS_WHOLE = {"mpegts": _transport_stream_is_whole, "avi": _avi_is_whole}
 """For the containers in which FFmpeg passes over a cut or a hole without a word."""
 
 
@@ -154,7 +114,6 @@ class Audit:
         self._count = 0
         self._last_dts = 0
         self._last_second = 0.0
-        self._last_byte = 0
         self._doubted = 0
         """How many picture packets may still pass before a key frame must come."""
 
@@ -163,7 +122,6 @@ class Audit:
             return
         ticks = max(packet.pts or 0, packet.dts or 0) + (packet.duration or 0)
         self._last_second = max(self._last_second, float(ticks * packet.time_base))
-        self._last_byte = max(self._last_byte, (packet.pos or 0) + packet.size)
         if packet.is_corrupt and self._kind != "mpegts":
             raise damaged(self._path, "a packet is incomplete")
         if packet.stream is self._stream:
@@ -186,7 +144,7 @@ class Audit:
         """The length in the file's header. None where FFmpeg only estimates one, or where there is a surer sign."""
         flags = av.format.Flags(self._container.format.flags)
         estimated = flags & (av.format.Flags.ts_discont | av.format.Flags.no_timestamps)
-        if estimated or self._kind in (*_IS_WHOLE, "matroska,webm") or not self._container.duration:
+        if estimated or self._kind in (*_IS_WHOLE, "matroska,webm", "asf", "gif") or not self._container.duration:
             return None
         return self._container.duration / av.time_base
 
@@ -198,7 +156,7 @@ class Audit:
             raise damaged(self._path, f"it holds {self._count} of the {self._indexed} frames in its index")
         if self._was_never_filled():
             raise damaged(self._path, "its end is blank")
-        if self._lacks_data():
+        if self._kind in _IS_WHOLE and not _IS_WHOLE[self._kind](self._path):
             raise damaged(self._path, "part of its data is missing")
 
     def _was_never_filled(self) -> bool:
@@ -207,11 +165,3 @@ class Audit:
         is_raw = av.format.Flags.no_timestamps in flags or self._kind == "jpeg_pipe"
         is_short = self._kind == "avi" and self._last_dts + 1 < self._stream.frames
         return (is_raw or is_short) and not any(_read(self._path, -_BLANK_TAIL, _BLANK_TAIL))
-
-    def _lacks_data(self) -> bool:
-        size = self._path.stat().st_size
-        if self._kind == "yuv4mpegpipe":  # Bytes after the last whole frame are the start of another.
-            return self._last_byte < size
-        if self._kind == "dv":
-            return size % _DV_BLOCK_SEQUENCE != 0
-        return self._kind in _IS_WHOLE and not _IS_WHOLE[self._kind](self._path)

@@ -1,7 +1,6 @@
 """`ce4l extract`: one feature file for each video."""
 
 import re
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,7 @@ from filelock import FileLock
 
 from ...errors import InputError, raise_problems, require_range
 from ...files import write_json
+from ...messages import log
 from ..audit.features import survey
 from ..layout import Layout
 from ..records import Video
@@ -23,7 +23,7 @@ from .writing import write_features
 
 @dataclass
 class Request:
-    """The options of `ce4l extract`. `window`, `step_seconds` and `causal` are the folder's where they are left out."""
+    """The options of `ce4l extract`. The window's and the precision are the folder's where they are left out."""
 
     encoder: str
     weights: Path | None = None
@@ -34,6 +34,7 @@ class Request:
     batch_size: int = 32
     shard: str | None = None
     redo: bool = False
+    precision: str | None = None
 
 
 @dataclass
@@ -64,6 +65,7 @@ def _require_same_settings(
     asked: dict[str, Any] = {"encoder": request.encoder, "weights_sha256": digest, "fps": request.fps}
     of_window = {"frames": request.window, "step": request.step_seconds, "causal": request.causal}
     asked |= {name: value for name, value in of_window.items() if value}
+    asked |= {"precision": request.precision} if request.precision else {}
     earlier = folder.extraction | (folder.extraction.get("window") or {})
     for name, value in asked.items():
         if earlier.get(name) != value:
@@ -92,9 +94,10 @@ def _open_pipeline(
     """Load the encoder, and only then claim the folder for it. Of several shards, the first to get here does that."""
     encoder = load_encoder(request.encoder, request.weights, find_class)
     if encoder.assumption:
-        print(f"Assuming that {encoder.assumption}.", file=sys.stderr)
+        log.warning("Assuming that %s.", encoder.assumption)
     window = Window.choose(encoder, request.window, request.step_seconds, request.causal)
-    fresh = Pipeline(encoder, encoder.preprocessing, window, request.fps, device, request.batch_size)
+    precision = request.precision or "float32"
+    fresh = Pipeline(encoder, encoder.preprocessing, window, request.fps, device, request.batch_size, precision)
     fresh.try_once()
 
     layout.features_folder.mkdir(parents=True, exist_ok=True)
@@ -135,6 +138,6 @@ def extract(layout: Layout, request: Request, device: torch.device, find_class: 
     folder, pipeline = _open_pipeline(layout, request, digest, device, find_class)
     if pipeline.window:
         first, last = pipeline.window.offsets[0], pipeline.window.offsets[-1]
-        print(f"Each row sees {pipeline.window.frames} frames, from {first:+g} s to {last:+g} s.", file=sys.stderr)
+        log.info("Each row sees %d frames, from %+g s to %+g s.", pipeline.window.frames, first, last)
     failures = write_features(todo, folder, pipeline)
     return Outcome(len(todo) - len(failures), len(videos) - len(todo), problems + failures)

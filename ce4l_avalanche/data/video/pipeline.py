@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from ...errors import InputError, require_range
+from ...errors import InputError, first_line, require_range
 from .decoding import read_pictures, sample_windows
 from .encoders import Encoder
 from .pictures import Picture, Scaler
@@ -88,6 +88,7 @@ class Pipeline:
     """An encoder with all that decides its rows.
 
     :param batch_size: frames in a batch. A video model gets as many whole windows as fit, and at least one.
+    :param precision: the type in which the encoder computes. The rows are always float32.
     """
 
     def __init__(
@@ -98,28 +99,38 @@ class Pipeline:
         fps: float,
         device: torch.device,
         batch_size: int = 32,
+        precision: str = "float32",
     ) -> None:
         self.encoder = encoder.to(device).eval()
         self.preprocessing = preprocessing
         self.window = window
         self.fps = fps
         self.device = device
+        self.precision = precision
         self.rows_at_once = max(1, batch_size // (window.frames if window else 1))
 
     @classmethod
-    def recorded(cls, encoder: Encoder, extraction: dict[str, Any], device: torch.device, **options: int) -> "Pipeline":
+    def recorded(
+        cls, encoder: Encoder, extraction: dict[str, Any], device: torch.device, batch_size: int = 32
+    ) -> "Pipeline":
         """With the settings of an earlier extraction, whatever the encoder would choose today."""
         if "preprocessing" in extraction:
             preprocessing = Preprocessing(**extraction["preprocessing"])
         else:
             preprocessing = encoder.preprocessing.as_in_the_first_release()
         window = Window(**extraction["window"]) if extraction.get("window") else None
-        return cls(encoder, preprocessing, window, extraction["fps"], device, **options)
+        precision = extraction.get("precision", "float16" if device.type == "cuda" else "float32")
+        return cls(encoder, preprocessing, window, extraction["fps"], device, batch_size, precision)
 
     def settings(self) -> dict[str, Any]:
         """For `recorded`."""
         window = self.window and asdict(self.window)
-        return {"fps": self.fps, "preprocessing": asdict(self.preprocessing), "window": window}
+        return {
+            "fps": self.fps,
+            "preprocessing": asdict(self.preprocessing),
+            "window": window,
+            "precision": self.precision,
+        }
 
     def crops(self, pictures: Iterable[Picture]) -> Iterator[list[np.ndarray]]:
         """For each row, its pictures [H, W, 3]."""
@@ -129,7 +140,8 @@ class Pipeline:
 
     def encode(self, crops: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
         """The pictures of B rows -> [B, C]."""
-        with torch.inference_mode(), torch.autocast(self.device.type, enabled=self.device.type == "cuda"):
+        lower = None if self.precision == "float32" else getattr(torch, self.precision)
+        with torch.inference_mode(), torch.autocast(self.device.type, lower, enabled=lower is not None):
             pixels = self.preprocessing.normalise(torch.from_numpy(np.array(crops)).to(self.device))
             pixels = pixels if self.window else pixels[:, 0]
             rows = self.encoder(pixels)
@@ -149,8 +161,9 @@ class Pipeline:
         except (RuntimeError, ValueError, IndexError, TypeError, AssertionError) as error:
             if isinstance(error, InputError):
                 raise
-            cause = str(error).strip().partition("\n")[0] or type(error).__name__
-            raise InputError(f"The encoder fails on {frames} pictures of {list(blank.shape[:2])}: {cause}") from error
+            raise InputError(
+                f"The encoder fails on {frames} pictures of {list(blank.shape[:2])}: {first_line(error)}"
+            ) from error
 
     def run(self, sources: Sequence[Source]) -> Generator[Rows | End, None, None]:
         """Each source's rows in order, and then its end. The sources' events interleave."""

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import InputError
+from ...errors import InputError, some
 from ...files import atomic, read_versioned, write_json
 from ..records import FeatureFile, Video
 from .image_folder import images_in
@@ -147,24 +147,19 @@ class FeatureFolder:
         if changes:
             notes.append(
                 f"{len(changes):,} videos differ from those that their features were extracted from: "
-                f"{_some(changes)}. To bring them up to date, repeat the `ce4l extract` command"
+                f"{some(changes)}. To bring them up to date, repeat the `ce4l extract` command"
             )
         if left:
             problems.append(
-                f"{self.path}: was only partly redone, so {_some(left)} would have other preprocessing than the rest. "
+                f"{self.path}: was only partly redone, so {some(left)} would have other preprocessing than the rest. "
                 "Run `ce4l extract` again."
             )
         elif old:
             notes.append(
                 f"{len(old):,} videos were decoded the old way, which gives wrong frames for some files, such as HEVC "
-                f"from a phone: {_some(old)}. `ce4l extract --redo` extracts them again"
+                f"from a phone: {some(old)}. `ce4l extract --redo` extracts them again"
             )
         return notes, problems
-
-
-def _some(names: list[str], shown: int = 10) -> str:
-    more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
-    return ", ".join(names[:shown]) + more
 
 
 def frame_second(times: np.ndarray, frame: int, rate: float) -> float:

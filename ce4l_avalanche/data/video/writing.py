@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 from filelock import FileLock, Timeout
-from tqdm import tqdm
 
 from ...errors import InputError
+from ...messages import progress
 from ..records import Video
 from .pipeline import End, Pipeline, Rows, Source
 from .provenance import FeatureFolder, describe_source
@@ -121,7 +121,7 @@ def write_features(videos: Sequence[Video], folder: FeatureFolder, pipeline: Pip
     with (
         closing(_Writers(videos, folder)) as writers,
         closing(pipeline.run([Source(video.footage, video.fps) for video in videos])) as events,
-        tqdm(total=len(videos), desc="Extracting", unit="video") as bar,
+        progress(total=len(videos), desc="Extracting", unit="video", delay=0, leave=True) as bar,
     ):
         for event in events:
             writers.take(event)

@@ -93,6 +93,7 @@ def check_binding(binding: Binding, target: Any, value: Any) -> None:
             hint = suggest(binding.parameter, known) or f" It has: {', '.join(known) or 'none'}."
         raise InputError(f"{where}: unknown gin name {name!r}.{hint}")
     hint = known[binding.parameter].annotation
+    hint = typing.get_args(hint)[0] if typing.get_origin(hint) is typing.Annotated else hint
     if not _fits(value, hint):
         raise InputError(f"{where}: {name} is {literal(value)}. It must be {_wanted(hint)}.")
     is_ours = getattr(target, "__module__", "").startswith(__name__.partition(".")[0])

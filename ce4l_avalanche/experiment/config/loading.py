@@ -250,7 +250,7 @@ def load_settings(
     for place, key in keys.items():
         binding = statements[place]
         if not binding.bundled:
-            settings.chosen.add(f"{name_of(key[1])}.{binding.parameter}")
+            settings.given[key, binding.parameter] = binding.where
         if binding.bundled or settings.uses(key):
             continue
         if binding in given:
@@ -260,7 +260,7 @@ def load_settings(
             settings.notes.append(note + _way_to_use(binding.owner, key[1]))
     for folder in (RunFolder(Path(file).parent) for file in files):
         if folder.config in map(Path, files) and folder.description.exists():
-            settings.keep_released(folder.read_description())
+            settings.adopt(folder.read_description()["lacked"])
     return settings
 
 

@@ -2,16 +2,22 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from avalanche.training import Naive
 
+from ...roles import Incidental, Role, T
+
 Part = Callable[..., Any]
+_OfMethod = Annotated[T, Role.CHOICE | Role.METHOD]
+_Order = Annotated[T, Role.REPEAT | Role.GOES_ON]
 
 
 @dataclass
 class Run:
     """What to run, and on what. Where a value is None, the scenario or the data chooses.
+
+    The data and an earlier run are compared by their contents, so their paths are incidental.
 
     :param scenario: a `Benchmark` class, such as `@ContinualSegmentation`. The scenario's gin file sets it.
     :param method: the method's name in results and folders. The method's gin file sets it, with the next two.
@@ -29,6 +35,7 @@ class Run:
     :param blur: the share of each task's training samples that move to other tasks.
     :param online: make one pass, in pieces of this many samples. True is the batch size.
     :param holdout: the share of the training videos that become the val split.
+    :param classes_as_read: number the classes as the labels' text sorts, with an output for each. See `Benchmark`.
     :param val_only: score no test stream, as in tuning.
     :param continues: a finished run to go on from; also `--from`.
     :param seed: sets the first weights and the shuffling; also `--seed`.
@@ -46,57 +53,36 @@ class Run:
     """
 
     scenario: Part | None = None
-    method: str | None = None
-    strategy: Part = Naive
-    plugins: Sequence[Part] = ()
-    data: str | None = None
-    features: str | None = None
-    layout: Part | None = None
-    split: str | int | None = None
-    views: str | None = None
-    tasks: Sequence[str | int] | None = None
+    method: Annotated[str | None, Role.RECORD | Role.METHOD | Role.GOES_ON] = None
+    strategy: _OfMethod[Part] = Naive
+    plugins: _OfMethod[Sequence[Part]] = ()
+    data: Incidental[str | None] = None
+    features: Incidental[str | None] = None
+    layout: Incidental[Part | None] = None
+    split: Annotated[str | int | None, Role.PROBLEM | Role.GOES_ON] = None
+    views: _Order[str | None] = None
+    tasks: _Order[Sequence[str | int] | None] = None
     stream: Part | None = None
     later_views: str | None = None
     shots: int | None = None
     blur: float | None = None
     online: int | bool | None = None
     holdout: float | None = None
+    classes_as_read: Annotated[bool, Role.REPEAT] = False
     val_only: bool = False
-    continues: str | None = None
-    seed: int = 0
-    order_seed: int | None = None
-    epochs: int | None = None
-    batch_size: int | None = None
-    eval_batch_size: int | None = None
-    score_every: int = 1
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-    deterministic: bool = False
-    workers: int = 0
-    checkpoint_minutes: float = 5.0
-    import_paths: Sequence[str] = ()
+    continues: Incidental[str | None] = None
+    seed: Annotated[int, Role.REPEAT] = 0
+    order_seed: _Order[int | None] = None
+    epochs: Annotated[int | None, Role.CHOICE | Role.GOES_ON] = None
+    batch_size: Annotated[int | None, Role.CHOICE | Role.GOES_ON] = None
+    eval_batch_size: Incidental[int | None] = None
+    score_every: Annotated[int, Role.RECORD] = 1
+    device: Incidental[Literal["auto", "cpu", "cuda"]] = "auto"
+    deterministic: Incidental[bool] = False
+    workers: Incidental[int] = 0
+    checkpoint_minutes: Incidental[float] = 5.0
+    import_paths: Incidental[Sequence[str]] = ()
 
 
 PART_FIELDS = ("scenario", "strategy", "plugins", "layout", "stream")
 """The run makes these itself, so `@Thing` and `@Thing()` mean the same there."""
-
-STREAM_FIELDS = ("later_views", "shots", "blur", "online", "holdout", "order_seed")
-"""With `stream`, these reach the scenario only where they are set, so that a user's scenario need not know them."""
-
-INCIDENTAL = {
-    "Run.continues",
-    "Run.data",
-    "Run.features",
-    "Run.layout",
-    "Run.eval_batch_size",
-    "Run.device",
-    "Run.deterministic",
-    "Run.workers",
-    "Run.checkpoint_minutes",
-    "Run.import_paths",
-    "Acceleration.resident",
-    "ContinualAssociation.checkpoint",
-}
-"""These may change between the start of a run and its resumption; data and an earlier run are compared by contents.
-
-Every other setting of a part that the run uses decides its result.
-"""

@@ -9,18 +9,21 @@ from torch import nn
 from torch.optim import Optimizer
 
 from ...benchmarks import Benchmark
+from ...benchmarks.base import StreamOptions
 from ...benchmarks.streams.earlier import Earlier
 from ...engine import Acceleration, Recipe
 from ...errors import InputError
-from ...parts import constructors, name_of
+from ...parts import constructors, is_literal, name_of, parameters
+from ...results import Values
+from ...roles import Role, role_of
 from .catalogue import OURS, in_catalogue, written_name
 from .checks import bindable
 from .gin_state import registration
 from .modules import own_folder
 from .references import Bindings, Key, Reference, as_reference, references_in
-from .run import INCIDENTAL, STREAM_FIELDS, Run
+from .run import Run
 from .statements import Binding
-from .writing import as_json, is_literal, literal
+from .writing import as_json, literal
 
 
 def is_helper(target: Any) -> bool:
@@ -58,14 +61,22 @@ class Settings:
         self.notes: list[str] = []
         self.overruled: list[str] = []
         """Each binding from the command line that a later one, or a flag, overrides."""
-        self.chosen: set[str] = set()
-        """As "Part.name", the settings that the user gave, and not a bundled file."""
-        self.released: set[str] = set()
-        """Likewise, those that `keep_released` has set."""
+        self.given: dict[tuple[Key, str], str] = {}
+        """The settings that the user gave, and not a bundled file, each with the place where."""
+        self.lacked: Values = {}
+        """Those that a stored run lacks, where this one has the values that stand in for them."""
+        self.adopted: set[str] = set()
+        """Those of them that `adopt` had to set."""
 
-        shared = [run.scenario, run.layout, run.stream]
-        shared += [Reference(Recipe, (), bindings), Reference(Acceleration, (), bindings)]
-        self._shared = list(bindings.reached_from(shared))
+        optimising = [Reference(Recipe, (), bindings), Reference(Acceleration, (), bindings)]
+        self._shared = list(bindings.reached_from([run.scenario, run.layout, run.stream, *optimising]))
+        choices = [
+            value
+            for key in self._shared
+            for name, value in bindings.table.get(key, {}).items()
+            if Role.CHOICE in role_of(key[1], name, Role.PROBLEM)
+        ]
+        self._chosen_parts = {*bindings.reached_from(optimising), *bindings.reached_from(choices, run.scenario.scopes)}
         self.helper_keys: list[Key] = []
         """Those of all that the user decorated and bound, and of whatever it refers to."""
         for scope, target in bindings.table:
@@ -90,20 +101,22 @@ class Settings:
             defaults[head.func] = plain_defaults(head.func, skip=2)
         return defaults
 
-    def keep_released(self, stored: Mapping[str, Any]) -> bool:
-        """Take the released value of each setting that a `stored` run lacks, unless the user chose one.
+    def adopt(self, lacked: Values) -> bool:
+        """Take the values that stand in for what a stored run `lacked`, but for any that the user gave.
 
         Returns whether that changed anything.
         """
-        now = self.flat()
-        changed = False
-        for setting, value in stored["lacked"].items():
+        now, before = self.flat(), len(self.adopted)
+        for setting, value in lacked.items():
             owner, _, name = setting.rpartition(".")
-            if setting in now and now[setting] != value and setting not in self.chosen and owner != "Run":
-                self.bindings.table.setdefault(("", OURS[owner]), {})[name] = value
-                self.released.add(setting)
-                changed = True
-        return changed
+            if setting in now and now[setting] != value:
+                key = ("", OURS[owner])
+                if (key, name) in self.given or (key[1] is Run and name in self.bindings.of(Run, ())):
+                    continue
+                (vars(self.run) if key[1] is Run else self.bindings.table.setdefault(key, {}))[name] = value
+                self.adopted.add(setting)
+            self.lacked[setting] = value
+        return len(self.adopted) > before
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Settings) and self.gin() == other.gin()
@@ -133,17 +146,43 @@ class Settings:
         scope, target = key
         return f"{scope}/{self._label(target)}" if scope else self._label(target)
 
-    def _flatten(self, by_key: Mapping[Key, Mapping[str, Any]]) -> dict[str, Any]:
-        every = {f"{self._owner(key)}.{name}": v for key, values in by_key.items() for name, v in values.items()}
-        return {name: as_json(value, self._label) for name, value in every.items() if name not in INCIDENTAL}
+    def name(self, key: Key, argument: str) -> str:
+        """As in `flat`."""
+        return f"{self._owner(key)}.{argument}"
 
-    def flat(self) -> dict[str, Any]:
-        """What decides the result, as JSON values."""
+    def _usual_role(self, key: Key) -> Role:
+        """A part that a choice names, such as a head, is a choice with all its arguments."""
+        if key in self._chosen_parts:
+            return Role.CHOICE
+        return Role.PROBLEM if key[1] is Run or key in self._shared else Role.CHOICE | Role.METHOD
+
+    def roles(self) -> dict[str, Role]:
+        """Of every setting, also the incidental ones."""
+        return {
+            self.name(key, name): role_of(key[1], name, self._usual_role(key))
+            for key in self._keys
+            for name in self._values(key)
+        }
+
+    def _flatten(self, by_key: Mapping[Key, Mapping[str, Any]]) -> Values:
+        return {self.name(key, n): as_json(v, self._label) for key, values in by_key.items() for n, v in values.items()}
+
+    def every(self) -> Values:
+        """Every setting, as JSON values."""
         return self._flatten({key: self._values(key) for key in self._keys})
 
-    def defaults(self) -> dict[str, Any]:
-        """In the form of `flat`, for the parts whose defaults are known."""
+    def flat(self) -> Values:
+        """Those that decide the result."""
+        roles = self.roles()
+        return {name: value for name, value in self.every().items() if Role.INCIDENTAL not in roles[name]}
+
+    def defaults(self) -> Values:
+        """In the form of `every`, for the parts whose defaults are known."""
         return self._flatten({("", target): values for target, values in self._defaults.items()})
+
+    def of_scenario(self, argument: str) -> str:
+        """The name of one of the scenario's settings."""
+        return self.name(("", self.scenario.func), argument)
 
     def shared_parts(self) -> list[str]:
         """The owners in `flat` that are not the method's. Runs share a table only if these agree."""
@@ -167,8 +206,10 @@ class Settings:
     def make_benchmark(self, earlier: Earlier | None = None) -> Benchmark:
         run = self.run
         options = {name: getattr(run, name) for name in ("features", "views", "seed", "tasks", "split")}
-        optional = {name: getattr(run, name) for name in ("layout", *STREAM_FIELDS)}
+        # The others reach the scenario only where they are set, so that a user's scenario need not know them.
+        optional = {name: value for name, value in vars(run).items() if name in StreamOptions.__annotations__}
         optional |= {"stream": run.stream and run.stream(), "earlier": earlier}
+        optional["classes_as_read"] = (run.classes_as_read and "classes_as_read" in parameters(self.scenario)) or None
         if run.online is True and run.batch_size:
             optional["online"] = run.batch_size
         options |= {name: value for name, value in optional.items() if value is not None}

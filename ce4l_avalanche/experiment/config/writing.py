@@ -42,10 +42,3 @@ def as_json(value: Any, name: Namer) -> Any:
     if isinstance(value, int | str | None) or (isinstance(value, float) and math.isfinite(value)):
         return value
     return literal(value, name)
-
-
-def is_literal(value: Any) -> bool:
-    """Whether a default can be written into a gin file."""
-    if type(value) in (list, tuple):
-        return all(map(is_literal, value))
-    return type(value) in (type(None), bool, int, str) or (type(value) is float and not math.isnan(value))

@@ -1,225 +1,202 @@
-"""Going on from a finished run, with the tasks that are new to it."""
+"""The finished run that another goes on from, and the checks that the two fit together."""
 
-import hashlib
-from collections import defaultdict
-from functools import partial
+import math
+import shutil
 from pathlib import Path
 from typing import Any
 
 from ...benchmarks import Benchmark
 from ...benchmarks.streams.earlier import Earlier
 from ...data.columns import Columns
-from ...data.fingerprint import digest
-from ...data.records import Records
+from ...data.fingerprint import label_texts
 from ...data.video.encoders import weights_digest
-from ...engine.strategy import Strategy, added_plugins
-from ...errors import SHOWN_PROBLEMS, InputError
-from ...evaluation.scoring import EXCLUDED, SHARED
-from ...training import Method
+from ...errors import InputError, some
+from ...files import atomic
+from ...results import Continues, Values
+from ...roles import Role
+from ...training.buffer import BUFFER_MARK
 from ..config.settings import Settings
-from ..store.checkpoint import RunCheckpointPlugin
 from ..store.checkpoint_file import read_checkpoint
-from ..store.folder import RunFolder, differing
-from .growth import Growth, widened
+from ..store.folder import RunFolder
+from ..store.identity import differing
+from ..store.ledger import Ledger, Sample, short_digest
+from ..store.upgrades import has_same_training
 
-_MAY_CHANGE = {"Run.views", "Run.tasks", "Run.split", "Run.order_seed", "Run.epochs", "Run.batch_size", "Run.method"}
-_MAY_CHANGE |= {"ByClass.step", "ByClass.order", "ByView.order"}
+
+def find_parent(given: str | Path, out: str | Path | None) -> RunFolder:
+    """Its own folder or, once that is gone, the copy that the run in `out` has kept."""
+    folder = RunFolder(given)
+    if out and not folder.results.exists() and (copy := RunFolder(out).parent_copy).results.exists():
+        return copy
+    folder.read_results()
+    return folder
 
 
-def holds_a_buffer(state: Any) -> bool:
-    """Whether nested state has that of a `ReplayBuffer` in it."""
+def _holds_a_buffer(state: Any) -> bool:
     if isinstance(state, dict):
-        return "kept" in state or any(map(holds_a_buffer, state.values()))
-    return isinstance(state, list) and any(map(holds_a_buffer, state))
+        return BUFFER_MARK in state or any(map(_holds_a_buffer, state.values()))
+    return isinstance(state, list) and any(map(_holds_a_buffer, state))
 
 
-def training_record(benchmark: Benchmark) -> dict[str, Any]:
-    """What a replay buffer's indices refer to: for each task, a digest of its samples, and their files' names."""
-    record = {}
-    for task, rows in benchmark.rows["train"].items():
-        items = [benchmark.items[row] for row in rows]
-        text = f"{digest(Records(items))}{[benchmark.sample_class(row) for row in rows]}"
-        files = sorted({path.name for item in items for path in benchmark.files_of(item)})
-        record[task] = {"digest": hashlib.sha256(text.encode()).hexdigest()[:16], "files": files}
-    return record
+def _of_the_features(info: Any) -> dict[str, Any]:
+    """Where the weights lie, and the record's format, do not matter."""
+    extraction = info["extraction"] or {}
+    known = [name for name in extraction if name not in ("weights", "format")]
+    return {"width": info["model"].get("width"), **{name: extraction[name] for name in known}}
 
 
-def task_record(benchmark: Benchmark, origin: "Origin | None") -> dict[str, Any]:
-    """Each task's videos by split, and its number of samples in each scored stream.
+class Parent:
+    """It is only ever read. `state` is its checkpoint, or None where a finished child no longer has that."""
 
-    An old task keeps its list, and its count where none of its samples is there now, since they may come back.
-    """
-    columns = Columns(benchmark.layout)
-    found: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-    for item in benchmark.items:
-        if item.task in benchmark.tasks or item.task == SHARED:
-            found[item.task][item.split].update(columns.videos(item))
-    videos = {task: {split: sorted(names) for split, names in by_split.items()} for task, by_split in found.items()}
-    counts = origin.counts if origin else {}
-    for stream in benchmark.stream_tasks:
-        present = {task: len(rows) for task, rows in benchmark.rows[stream].items() if rows}
-        counts = counts | {stream: counts.get(stream, {}) | present}
-    return {"videos": videos | dict(origin.earlier.videos if origin else {}), "counts": counts}
-
-
-class Origin:
-    """The finished run that `settings` continue. It is only ever read."""
-
-    def __init__(self, settings: Settings) -> None:
-        run = settings.run
-        assert run.continues is not None
-        self._folder = RunFolder(run.continues)
-        self.path = self._folder.path
-        self._results = self._folder.read_results()
-        self._stored = self._folder.read_description()
-        self._state = read_checkpoint(self._folder.checkpoint)
-        self.experiences_done = self._state.get("clock", {}).get("train_exp_counter", 0)
+    def __init__(self, settings: Settings, out: str | Path | None) -> None:
+        assert settings.run.continues is not None
+        self.path = Path(settings.run.continues)
+        self.folder = find_parent(self.path, out)
+        self.results = self.folder.read_results()
+        self.ledger = self.folder.read_ledger()
+        is_gone = self.folder.path != self.path and not self.folder.checkpoint.exists()
+        self.state = None if is_gone else read_checkpoint(self.folder.checkpoint)
         self._require_continuable()
-        settings.keep_released(self._results)
-        self._require_same_settings(settings)
-        samples = self._results["data"]["samples"]
-        listed = {
-            name: dict(zip(tasks, samples[name], strict=True)) for name, tasks in self._results["stream_tasks"].items()
-        }
-        self.counts: dict[str, dict[str, int]] = self._stored.get("counts", listed)
-        """stream -> task -> how many samples its scores so far were taken on."""
-        brought = self._results["stream"]["classes"]
+        settings.adopt(self.results["lacked"])
+        self._require_same_settings(settings, {name: v for name, v in settings.flat().items() if v != "auto"})
+        self.continues = self._describe(settings)
+
+        tasks, videos = self.ledger["tasks"], self.ledger["videos"]
+        trained = {video for task in tasks.values() for sample in task["trained"] or () for video in sample.videos}
+        unlisted = (videos.get(name, {}).get("train", ()) for name, task in tasks.items() if task["trained"] is None)
         self.earlier = Earlier(
-            tasks={task: brought.get(task, []) for task in self._results["tasks"]},
-            info=self._stored["recipe"],
-            fingerprint=self._results["data"]["fingerprint"],
-            videos=self._stored.get("videos", {}),
-            replays=holds_a_buffer([self._state["plugins"], self._state.get("strategy")]),
+            tasks={task: self.results["stream"]["classes"].get(task, []) for task in tasks},
+            info=self.folder.read_description()["recipe"],
+            fingerprint=self.results["data"]["fingerprint"],
+            videos=videos,
+            views={name: task["views"] for name, task in tasks.items()},
+            trained=sorted(trained.union(*unlisted)),
+            replays=self.continues["replays"],
         )
 
+    def _describe(self, settings: Settings) -> Continues:
+        if self.state is None:
+            stored = RunFolder(self.folder.path).read_description()["continues"]
+            assert stored is not None
+            return stored
+        open_to_change = [name for name, role in settings.roles().items() if Role.GOES_ON in role]
+        own = {name: value for name, value in self.results["settings"].items() if name in open_to_change}
+        return {
+            "tasks": self.results["tasks"],
+            "checkpoint": weights_digest(self.folder.checkpoint) or "",
+            "experiences": self.state["clock"]["train_exp_counter"],
+            "replays": _holds_a_buffer([self.state["plugins"], self.state.get("strategy")]),
+            "history": [*(self.results["continues"]["history"] if self.results["continues"] else ()), own],
+        }
+
     def _require_continuable(self) -> None:
-        settings = self._results["settings"]
-        if "clock" not in self._state:
+        if self.state is not None and "clock" not in self.state:
             cause = "its method's state could not be saved"
-        elif settings["Run.strategy"] == "@JointTraining" or self.experiences_done < len(self._results["tasks"]):
+        elif self.results["upper_bound"] == "joint":
             cause = "joint training takes all its tasks at once"
-        elif settings["Run.blur"]:
+        elif self.results["settings"]["Run.blur"]:
             cause = "blur would move new samples into tasks that are over"
-        elif "holdout" in self._results["stream"]["name"]:
+        elif self.results["stream"]["holdout"]:
             cause = "holdout would choose its videos anew, among some that have been trained on"
         else:
             return
         raise InputError(f"{self.path}: cannot be continued, since {cause}. Run it anew on all the tasks.")
 
-    def _require_same_settings(self, settings: Settings) -> None:
-        now = {name: v for name, v in settings.flat().items() if name not in _MAY_CHANGE and not name.endswith(".lr")}
-        if now.get("ContinualSegmentation.evaluator") == "auto":  # `require_fit` compares the one that is chosen.
-            del now["ContinualSegmentation.evaluator"]
-        if changes := differing(settings.defaults() | self._results["settings"], now):
+    def _require_same_settings(self, settings: Settings, now: Values) -> None:
+        roles = settings.roles()
+        fixed = {name: value for name, value in now.items() if Role.GOES_ON not in roles[name]}
+        if changes := differing(settings.defaults() | self.results["settings"], fixed):
             cure = "Only the tasks, views, epochs, batch size and learning rates may change."
             raise InputError("\n".join([f"{self.path}: was made with other settings.", *changes, cure]))
 
-    def identity(self) -> dict[str, Any]:
-        return {"tasks": list(self.earlier.tasks), "checkpoint": weights_digest(self._folder.checkpoint)}
-
-    def require_fit(self, benchmark: Benchmark, info: dict[str, Any], out: Path) -> None:
-        """`info` is the new benchmark's `prediction_info`."""
+    def require_fit(self, settings: Settings, resolved: Values, benchmark: Benchmark, own: Ledger, out: Path) -> None:
+        """`resolved` are the new run's settings with the data's choices, and `own` is its benchmark's ledger."""
         if out.resolve().is_relative_to(self.path.resolve()):
             raise InputError(f"{out}: is in the run that is being continued, which stays as it is. Give another --out.")
-        then, now = (_of_the_features(found) for found in (self.earlier.info, info))
+        then, now = (_of_the_features(info) for info in (self.earlier.info, benchmark.prediction_info()))
         if changes := differing(then, now):
             raise InputError("\n".join([f"{self.path}: was trained on another kind of features.", *changes]))
-        name = "evaluator"
-        if changes := differing(self._results["conventions"], {name: benchmark.conventions.get(name)}):
-            raise InputError("\n".join([f"{self.path}: was scored in another way.", *changes]))
+        self._require_same_settings(settings, resolved)
         if self.earlier.replays:
-            self._require_old_samples(benchmark)
-        self._growth = Growth(
-            self._state["model"],
-            benchmark.make_model().state_dict(),
-            len(self.earlier.info["classes"]),
-            len(benchmark.classes),
-        )
+            self._require_old_samples(benchmark, own)
 
-    def _require_old_samples(self, benchmark: Benchmark) -> None:
-        stored = self._stored.get("training")  # The first release kept only the number of samples.
-        found = training_record(benchmark)
-        counts = dict(zip(self.earlier.tasks, self._results["data"]["samples"]["train"], strict=True))
-        if stored:
-            changed = [task for task in counts if stored[task]["digest"] != found[task]["digest"]]
-            lacking = [name for task in changed for name in sorted({*stored[task]["files"]} - {*found[task]["files"]})]
-        else:
-            changed = [task for task in counts if counts[task] != len(benchmark.rows["train"][task])]
-            lacking = [path.name for path in self.earlier.missing]
-        if not changed:
-            return
-        lacking = list(dict.fromkeys(lacking))
-        replays = f"{self._results['method']} replays the training samples of {', '.join(changed)}"
-        if not lacking:
+    def _require_old_samples(self, benchmark: Benchmark, own: Ledger) -> None:
+        changed, lacking = [], [path.name for path in self.earlier.missing]
+        for name, task in self.ledger["tasks"].items():
+            now = own["tasks"][name]
+            if task["trained"] is None:
+                same = has_same_training(task, benchmark.rows["train"][name], benchmark)
+            else:
+                same = task["trained"] == now["trained"]
+            if not same:
+                changed.append(name)
+                lacking += sorted({*task["files"]} - {*now["files"]})
+        replays = f"{self.results['method']} replays the training samples of {', '.join(changed)}, and"
+        if changed and (lacking := list(dict.fromkeys(lacking))):
             raise InputError(
-                f"{replays}, and {benchmark.layout.root} has other segments or labels in those videos. Restore them."
+                f"{replays} {benchmark.layout.root} lacks {len(lacking):,} of their files: {some(lacking)}. "
+                "Restore them, with their labels."
             )
-        more = f" and {len(lacking) - SHOWN_PROBLEMS:,} more" if len(lacking) > SHOWN_PROBLEMS else ""
-        raise InputError(
-            f"{replays}, and {benchmark.layout.root} lacks {len(lacking):,} of their files: "
-            f"{', '.join(lacking[:SHOWN_PROBLEMS])}{more}. Restore them, with their labels."
-        )
+        if changed:
+            raise InputError(
+                f"{replays} {benchmark.layout.root} has other segments or labels in those videos, or other features. "
+                "Restore them."
+            )
 
-    def _add_last_scores(self, record: dict[str, Any]) -> None:
-        """A task's checkpoint is saved before it is scored, so the last scores are only in the results."""
-        for stream, by_metric in self._results["scores"].items():
-            last_rows = zip(*(entry["matrix"][-1] for entry in by_metric.values()), strict=True)
-            tasks = [None if None in row else dict(zip(by_metric, row, strict=True)) for row in last_rows]
-            seen = {metric: entry.get("incremental", [None])[-1] for metric, entry in by_metric.items()}
-            record["scores"].setdefault(stream, {})[str(len(self.earlier.tasks))] = {"tasks": tasks, "seen": seen}
-            if record.get("samples_online"):
-                record["anytime"].setdefault(stream, {})[str(record["samples_online"])] = seen
+    def rescored(self, own: Ledger, stream: str) -> dict[str, str]:
+        """The old tasks that the stream now scores on other samples than before, each with how they differ."""
+        before = self.ledger["scored"].get(stream, {})
+        changed = {}
+        for task, (count, digest) in own["scored"][stream].items():
+            if task in before and before[task][0] != count:
+                changed[task] = "another number of samples"
+            elif task in before and before[task][1] not in (None, digest):
+                changed[task] = "other labels or features"
+        return changed
 
-    def _changed_tasks(self, benchmark: Benchmark, stream: str) -> set[str]:
-        """The old tasks that are now scored on other samples of the stream than before."""
-        before = self.counts.get(stream, {})
-        return {
-            task for task, rows in benchmark.rows[stream].items() if rows and before.get(task, len(rows)) != len(rows)
-        }
-
-    def notes(self, benchmark: Benchmark) -> list[str]:
+    def notes(self, benchmark: Benchmark, own: Ledger) -> list[str]:
         return [
-            f"{stream} has another number of samples of {', '.join(sorted(changed))} than before, so their earlier "
-            "scores are dropped, and forgetting leaves out any whose best is no longer known"
-            for stream in benchmark.stream_tasks
-            if not stream.startswith(EXCLUDED) and (changed := self._changed_tasks(benchmark, stream))
+            f"{stream} has {how} of {task} than before, so its earlier scores are dropped, and forgetting leaves it "
+            "out if its best is no longer known"
+            for stream in own["scored"]
+            if benchmark.stream_keys[stream].kind != "excluded"
+            for task, how in self.rescored(own, stream).items()
         ]
 
-    def _old_scores(self, scores: dict[str, Any], benchmark: Benchmark) -> dict[str, Any]:
-        """The old rows with a column for each new task. A task that is now scored on other samples starts anew."""
-        kept = {}
-        for stream, by_stage in scores.items():
-            if stream.startswith(EXCLUDED) or stream not in benchmark.stream_tasks:
-                continue
-            changed = self._changed_tasks(benchmark, stream)
-            for number, stage in by_stage.items():
-                scores_of = dict(zip(benchmark.rows[stream], stage["tasks"], strict=False))
-                stage["tasks"] = [None if task in changed else scores_of.get(task) for task in benchmark.rows[stream]]
-                if changed & {SHARED, *benchmark.tasks[: int(number)]}:
-                    stage["seen"] = None
-            kept[stream] = by_stage
-        return kept
+    def caveats(self, benchmark: Benchmark, own: Ledger) -> list[str]:
+        """Why the scores may mislead, although the run can go on."""
+        caveats = []
+        tasks = self.ledger["tasks"].values()
+        trained = {sample.rows for task in tasks for sample in task["trained"] or ()}
+        trained -= {sample.rows for sample in self.ledger["held_out"]}
+        if copies := sorted({video for sample in own["held_out"] if sample.rows in trained for video in sample.videos}):
+            caveats.append(f"an earlier run trained on held-out samples of {some(copies)}, which flatters the scores")
 
-    def hand_over(self, checkpoint: RunCheckpointPlugin, strategy: Strategy, benchmark: Benchmark) -> None:
-        """Put the strategy in the state in which the old run ended, with room for the new classes and tasks."""
-        state = self._growth.apply(self._state)
-        scores, router, *others = state["metrics"]
-        self._add_last_scores(scores)
-        scores["scores"] = self._old_scores(scores["scores"], benchmark)
-        state["metrics"] = [scores, router | {"routing": {}, "subspace_distances": None}, *others]
-        for name, saved in state["plugins"]:
-            if name == "Monitor":
-                saved["events"] = {}
-        checkpoint.start_from(strategy, state)
+        columns = Columns(benchmark.layout)
+        then = sorted({rate for task in tasks for rate in task["rates"]})
+        now = {rate for item in benchmark.items for rate in columns.rates(item)}
+        if then and (new := sorted(r for r in now if not any(math.isclose(r, old, rel_tol=0.02) for old in then))):
+            caveats.append(
+                f"the earlier run learned at {some([f'{rate:g}' for rate in then])} rows a second, and this data has "
+                f"{some([f'{rate:g}' for rate in new])}. The model goes by rows, so use the old rate"
+            )
+        return caveats
 
-        old, new = len(self.earlier.info["classes"]), len(benchmark.classes)
-        if old != new and "classes" in benchmark.model_arguments():
-            for method in (plugin for plugin in added_plugins(strategy) if isinstance(plugin, Method)):
-                method.add_classes(strategy.model, partial(widened, old=old, new=new))
+    def history(self, benchmark: Benchmark, samples: list[Sample]) -> str:
+        """A digest of all the data so far. It is the same for every seed, and whether or not a method replays."""
+        by_class = benchmark.design.stream.by == "class"
+        facts = {
+            (item.split, item.view, "" if by_class else item.task, sample.rows, label)
+            for item, sample in zip(benchmark.items, samples, strict=True)
+            if item.split != "train" or item.task not in self.earlier.tasks
+            for label in label_texts(item, benchmark.classes)
+        }
+        return short_digest([self.results["data"]["history"], sorted(facts)])
 
-
-def _of_the_features(info: Any) -> dict[str, Any]:
-    """Where the weights lie, and which release wrote the record, do not matter."""
-    extraction = info["extraction"] or {}
-    known = [name for name in extraction if name not in ("weights", "format")]
-    return {"width": info["model"].get("width"), **{name: extraction[name] for name in known}}
+    def copy_into(self, child: RunFolder) -> None:
+        """So that the child resumes without it. The results come last, and mark the copy as whole."""
+        if self.folder.path != child.path:
+            for source, target in zip(self.folder.files, child.parent_copy.files, strict=True):
+                if source.exists():
+                    with atomic(target) as partial:
+                        shutil.copyfile(source, partial)

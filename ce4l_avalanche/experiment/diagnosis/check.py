@@ -2,17 +2,19 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
 
-from ...benchmarks import Benchmark
+from ...benchmarks import Benchmark, Needs
 from ...benchmarks.streams import ByClass, ByColumn
 from ...benchmarks.streams.design import Design
 from ...benchmarks.streams.plan import plan_streams
 from ...data.audit.features import FeatureAudit
-from ...data.audit.review import review
+from ...data.audit.folder import audit_extraction, audit_footage, audit_labels, require_features
+from ...data.audit.review import copies, misspellings
 from ...data.layout import Layout
-from ...data.records import SPLITS, Item
+from ...data.records import SPLITS, Item, Records
 from ...errors import InputError, UnavailableError
 
 _DAMAGED = "cannot run until the problems below are fixed"
@@ -25,20 +27,27 @@ def _counts(items: Sequence[Item], splits: bool = True) -> str:
     return "\n".join(f"    {line}" for line in counts.loc[order].to_string().splitlines())
 
 
-def _judge(scenario: Benchmark, layout: Layout, audit: FeatureAudit, said: Sequence[str]) -> tuple[str, list[str]]:
+def _notes(records: Records[Any], layout: Layout, overlaps: list[str]) -> list[str]:
+    overlaps += (found := copies(records.items, layout))
+    return records.notes + misspellings(records) + found
+
+
+def _judge(
+    needs: Needs, layout: Layout, audit: FeatureAudit, said: Sequence[str], overlaps: list[str]
+) -> tuple[str, list[str]]:
     """The verdict on a scenario, and the lines below it. Its problems go to the layout's.
 
-    The notes that have been `said` are not repeated.
+    The notes that have been `said` are not repeated. Those on copies of training videos are added to `overlaps`.
     """
     details = []
     try:
-        layout.require_features()
-        records = scenario.read(layout)
+        require_features(layout)
+        records = needs.read(layout)
         if records.items:
             details.append(_counts(records.items))
-        details += [f"    Note: {note}." for note in records.notes + review(records, layout) if note not in said]
+        details += [f"    Note: {note}." for note in _notes(records, layout, overlaps) if note not in said]
         if records.items:
-            layout.problems += scenario.find_problems(layout, records, audit)
+            layout.problems += needs.find_problems(layout, records, audit)
         if layout.problems:
             return _DAMAGED, details
         if not layout.holdout:
@@ -51,7 +60,7 @@ def _judge(scenario: Benchmark, layout: Layout, audit: FeatureAudit, said: Seque
     return "can run", details
 
 
-def check(layout: Layout, scenarios: Sequence[Benchmark]) -> tuple[str, bool]:
+def check(layout: Layout, scenarios: Sequence[type[Benchmark]]) -> tuple[str, bool]:
     """The report, and whether anything is damaged."""
     lines = [f"{layout.root}: {layout.name} layout{', SIMULATED' if layout.is_simulated() else ''}"]
     counts = layout.counts()
@@ -60,23 +69,25 @@ def check(layout: Layout, scenarios: Sequence[Benchmark]) -> tuple[str, bool]:
         lines += ["As read:", *(f"    {line}" for line in table.to_string().splitlines())]
     if videos := layout.videos():
         lines += [f"{len(videos):,} videos", _counts(videos, layout.videos_have_splits)]
-    lines += [f"Note: {note}." for note in layout.review_features()]
-    layout.inspect_footage()
+    lines += [f"Note: {note}." for note in audit_extraction(layout)]
+    if layout.one_source:
+        audit_footage(layout)
     of_every_scenario = list(layout.problems)
-    labels = layout.inspect_labels()
-    said = labels.notes + review(labels, layout) if labels else []
+    labels = audit_labels(layout) if layout.one_source else None
+    overlaps: list[str] = []
+    said = _notes(labels, layout, overlaps) if labels else []
     lines += [f"Note: {note}." for note in said]
     problems = list(layout.problems)
 
     alike = defaultdict(list)
     for scenario in scenarios:
-        alike[type(scenario), scenario.needs].append(scenario)
+        for name, needs in scenario.needs_by_name().items():
+            alike[scenario, needs].append(name)
     audit = FeatureAudit(layout.how_to_get_features)
     names_by_verdict: dict[str, list[str]] = defaultdict(list)
-    for group in alike.values():
+    for (_, needs), names in alike.items():
         layout.problems = list(of_every_scenario)
-        verdict, details = _judge(group[0], layout, audit, said)
-        names = [scenario.name for scenario in group]
+        verdict, details = _judge(needs, layout, audit, said, overlaps)
         if details:
             lines += [f"\n{', '.join(names)}: {verdict}", *details]
         else:
@@ -88,7 +99,6 @@ def check(layout: Layout, scenarios: Sequence[Benchmark]) -> tuple[str, bool]:
     if problems:
         lines += [f"\n{len(problems):,} problems:", *problems]
     else:
-        overlap = [line.strip() for line in dict.fromkeys(lines) if "are copies of training" in line]
-        ending = "." if overlap else ", and no train/test overlap but what the notes say."
-        lines += [f"\nNo damaged or mismatched file{ending}", *overlap[:1]]
+        ending = f".\nNote: {overlaps[0]}." if overlaps else ", and no train/test overlap but what the notes say."
+        lines.append(f"\nNo damaged or mismatched file{ending}")
     return "\n".join(lines), bool(problems)

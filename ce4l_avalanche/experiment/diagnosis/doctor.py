@@ -12,14 +12,14 @@ from typing import Any
 
 import torch
 from avalanche.core import SupervisedPlugin
-from avalanche.training import Naive
+from avalanche.training import JointTraining, Naive
 from torch import Tensor
 
 from ... import __version__, benchmarks
 from ...benchmarks import Acceleration, Benchmark
 from ...engine.randomness import seed_everything
 from ...engine.strategy import Strategy
-from ...errors import require_choice
+from ...errors import first_line, require_choice
 from ...evaluation import ce4l_evaluator
 from ...models.base import distilled
 
@@ -73,19 +73,19 @@ class _Probe(SupervisedPlugin):
 
 @dataclass
 class Trial:
-    """A few steps of fine-tuning on the demo."""
+    """A few steps of fine-tuning, or of joint training, on the demo."""
 
     values: dict[str, Tensor]
     ms: float
 
     @classmethod
-    def of(cls, scenario: str, device: str, speed_up: str | None = None) -> "Trial":
+    def of(cls, scenario: str, device: str, speed_up: str | None = None, joint: bool = False) -> "Trial":
         kind, options = _SCENARIOS[scenario]
         seed_everything(0)
         benchmark = kind(**options)
         benchmark.criterion.acceleration = Acceleration(**{speed_up: True} if speed_up else {})
         model, probe = benchmark.make_model(), _Probe()
-        strategy = Naive(
+        strategy = (JointTraining if joint else Naive)(
             model=model,
             optimizer=benchmark.make_optimizer(model),
             criterion=benchmark.criterion,
@@ -95,7 +95,9 @@ class Trial:
             plugins=[probe],
             evaluator=ce4l_evaluator(benchmark),
         )
-        strategy.train(benchmark.train_stream[0])
+        if joint:  # As a run does, it first scores the untrained model.
+            strategy.eval(benchmark.streams[next(iter(benchmark.stream_tasks))])
+        strategy.train(benchmark.train_stream if joint else benchmark.train_stream[0])
         seconds = statistics.median(later - earlier for earlier, later in itertools.pairwise(probe.moments))
         return cls({"output": probe.output, "gradient": probe.gradient, "loss": _flat(probe.losses)}, 1000 * seconds)
 
@@ -129,16 +131,15 @@ def _row(scenario: str, setting: str, ms: str, speed: str, verdict: str) -> str:
     return f"{scenario:<14}{setting:<15}{ms:>10}{speed:>8}  {verdict}"
 
 
-def _examine(scenario: str, settings: Sequence[tuple[str, str | None]]) -> Iterator[tuple[str, bool]]:
+def _examine(scenario: str, settings: Sequence[tuple[str, str | None]], joint: bool) -> Iterator[tuple[str, bool]]:
     """A row for each (device, speed-up), and whether it is in order. The first is the CPU's, which sets the answer."""
     plain: dict[str, Trial] = {}
     for device, speed_up in settings:
-        setting = " + ".join(filter(None, [device, speed_up]))
+        setting = " + ".join(filter(None, [device, speed_up, "joint" * joint]))
         try:
-            trial = Trial.of(scenario, device, speed_up)
+            trial = Trial.of(scenario, device, speed_up, joint)
         except Exception as error:  # Whatever it is, the report should go on.
-            cause = next(iter(str(error).strip().splitlines()), "")[:200]
-            yield _row(scenario, setting, "-", "-", f"FAILED: {type(error).__name__}: {cause}"), False
+            yield _row(scenario, setting, "-", "-", f"FAILED: {type(error).__name__}: {first_line(error)}"), False
             if speed_up is None:
                 return
             continue
@@ -162,7 +163,7 @@ def doctor(device: torch.device, scenarios: Sequence[str] | None, speed_ups: Seq
     if device.type == "cuda":
         settings += [("cuda", name) for name in (None, *(SPEED_UPS if speed_ups is None else speed_ups))]
     print(*surroundings(), sep="\n")
-    print(f"\n{STEPS} steps of fine-tuning on the simulated demo, without dropout.")
+    print(f"\n{STEPS} steps of fine-tuning on the simulated demo, and last of joint training, without dropout.")
     if device.type == "cuda":
         print("Results are compared with the CPU's. Speed is against the CPU, and for a speed-up against plain cuda.")
     else:
@@ -170,8 +171,9 @@ def doctor(device: torch.device, scenarios: Sequence[str] | None, speed_ups: Seq
     print(_row("Scenario", "Device", "ms a step", "Speed", "Result"))
     faults = 0
     with warnings.catch_warnings(action="ignore"):
-        for scenario in scenarios or _SCENARIOS:
-            for row, in_order in _examine(scenario, settings):
+        names = list(scenarios or _SCENARIOS)
+        for scenario, joint in [*((name, False) for name in names), (names[0], True)]:
+            for row, in_order in _examine(scenario, settings[:2] if joint else settings, joint):
                 print(row, flush=True)
                 faults += not in_order
     print(f"\nRows that failed or do not match: {faults}." if faults else "\nAll is in order.")

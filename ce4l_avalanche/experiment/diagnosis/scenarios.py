@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from types import ModuleType
 
 from ... import benchmarks
-from ...benchmarks import Benchmark
+from ...benchmarks import Benchmark, Needs
 from ...errors import require_choice
 from ...parts import constructors
 
@@ -22,18 +22,14 @@ def _defined_in(module: ModuleType) -> list[type[Benchmark]]:
     return [cls for cls in classes if f"{cls.__module__}.".startswith(f"{module.__name__}.") and _can_be_asked(cls)]
 
 
-def known_scenarios(modules: Sequence[ModuleType] = ()) -> list[Benchmark]:
-    """Each variant of each scenario, without data."""
-    classes = [*benchmarks.BUILT_IN.values(), *(scenario for module in modules for scenario in _defined_in(module))]
-    return [
-        cls.without_data(**settings) for cls in dict.fromkeys(classes) for settings in cls.variants.values() or [{}]
-    ]
+def known_scenarios(modules: Sequence[ModuleType] = ()) -> list[type[Benchmark]]:
+    theirs = (scenario for module in modules for scenario in _defined_in(module))
+    return list(dict.fromkeys([*benchmarks.BUILT_IN.values(), *theirs]))
 
 
-def named_scenario(name: str, modules: Sequence[ModuleType] = ()) -> Benchmark:
+def named_scenario(name: str, modules: Sequence[ModuleType] = ()) -> Needs:
     """By the name of a variant, or by the name that its variants share."""
-    scenarios = known_scenarios(modules)
-    by_name = {getattr(type(scenario), "name", scenario.name): scenario for scenario in scenarios}
-    by_name |= {scenario.name: scenario for scenario in scenarios}
+    known = [(cls, *variant) for cls in known_scenarios(modules) for variant in cls.needs_by_name().items()]
+    by_name = {getattr(cls, "name", own): needs for cls, own, needs in known} | {own: needs for _, own, needs in known}
     require_choice("--scenario", name, by_name)
     return by_name[name]

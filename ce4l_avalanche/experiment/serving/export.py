@@ -1,5 +1,6 @@
 """`ce4l export`: a finished run as a `torch.export` program, which needs torch alone."""
 
+import io
 import json
 import warnings
 import zipfile
@@ -9,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...errors import InputError
+from ...errors import InputError, first_line
 from ...files import atomic, write_json
 from .predict import TrainedRun
 
@@ -34,7 +35,9 @@ def _description(run: TrainedRun) -> dict[str, Any]:
     extraction = run.info["extraction"]
     return {
         "format": FORMAT,
-        **{name: run.results[name] for name in ("scenario", "method", "simulated")},
+        "scenario": run.results["scenario"],
+        "method": run.results["method"],
+        "simulated": run.results["simulated"],
         "classes": run.classes,
         "width": run.info["model"]["width"],
         "rows_per_second": run.info["rate"],
@@ -59,11 +62,13 @@ def _traced(program: _Program, width: int) -> torch.export.ExportedProgram:
     except InputError:
         raise
     except Exception as error:  # torch raises many kinds for code that it cannot trace.
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
-        head = type(program.model.head).__name__
+        head = program.model.head
+        recurrent = next((type(layer).__name__ for layer in head.modules() if isinstance(layer, nn.RNNBase)), None)
+        cause = f"torch fixes the length of its recurrent {recurrent}" if recurrent else first_line(error)
+        cure = "with no recurrent layer" if recurrent else "whose code does not branch on the length"
         raise InputError(
-            f"This model, with the head {head}, cannot be exported for every length of video ({cause}). "
-            "Use load_run(RUN).model, or a head whose code does not branch on the length."
+            f"This model, with the head {type(head).__name__}, cannot be exported for every length of video ({cause}). "
+            f"Use load_run(RUN).model, or a head {cure}."
         ) from None
     return traced
 
@@ -84,7 +89,9 @@ def export(run: TrainedRun, out: Path | None = None) -> list[Path]:
     with torch.no_grad(), run.bindings.active():
         traced = _traced(program, run.info["model"].get("width", 1))
     description = _description(run)
-    with atomic(path) as partial, partial.open("wb") as file:
-        torch.export.save(traced, file, extra_files={EXTRA_FILE: json.dumps(description)})
+    saved = io.BytesIO()  # torch's writer aborts the process when a file cannot be written.
+    torch.export.save(traced, saved, extra_files={EXTRA_FILE: json.dumps(description)})
+    with atomic(path) as partial:
+        partial.write_bytes(saved.getbuffer())
     write_json(beside, description)
     return [path, beside]

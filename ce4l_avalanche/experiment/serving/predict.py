@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from ...benchmarks import Benchmark, NewInput
 from ...data.features.containers import SUFFIXES, open_features, require_finite
 from ...data.records import FeatureFile
 from ...data.video.encoders import load_encoder, weights_digest
 from ...data.video.pipeline import Pipeline, Source
+from ...engine.randomness import aside
 from ...errors import InputError, require_choice, require_range
-from ...models.base import Slot, moved
+from ...models.base import Slot, float_tensors, moved
 from ...paths import user_path
 from ..config.modules import import_asked
 from ..config.names import StoredNames
@@ -31,12 +31,9 @@ _NOT_A_NUMBER = "the model's output is not a number. Check that the features hav
 
 def _on_the_cpu(output: Any, source: Path) -> Any:
     """A NaN would otherwise pass as class 0."""
-    for part in output if isinstance(output, tuple) else [output]:
-        if isinstance(part, Tensor) and (part.isnan() | part.isposinf()).any():
-            raise InputError(f"{source}: {_NOT_A_NUMBER}")
-    if isinstance(output, Tensor):
-        return output.cpu()
-    return moved(output, "cpu") if hasattr(output, "_fields") else output
+    if any((part.isnan() | part.isposinf()).any() for part in float_tensors(output)):
+        raise InputError(f"{source}: {_NOT_A_NUMBER}")
+    return moved(output, "cpu")
 
 
 def _routing(slot: Slot) -> dict[str, float] | None:
@@ -67,7 +64,7 @@ class TrainedRun:
             raise InputError(f"{path}: names {self.info['scenario']} as its scenario, which is not one.")
         self.scenario = stored.scenario
         self.bindings = stored.bindings
-        with torch.random.fork_rng(devices=[]), self.bindings.active():
+        with aside(), self.bindings.active():
             self.info["model"] = stored.arguments()
             self.model = self.scenario.model_class(**self.info["model"])
             load_model(self.model, read_checkpoint(folder.checkpoint), folder.checkpoint)

@@ -2,7 +2,6 @@
 
 import html
 import itertools
-import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -15,9 +14,10 @@ from ...data.text.tables import to_csv
 from ...errors import InputError
 from ...evaluation import figures
 from ...files import atomic, read_json, write_json, write_text
-from ..store.folder import FORMAT
+from ...messages import note
 from .predict import TrainedRun
 
+FORMAT = 1
 _OUTPUTS = (".prediction.json", ".segments.csv", ".timeline.png", ".vtt")
 
 
@@ -53,7 +53,7 @@ def _save_segments(answer: dict[str, Any], classes: Sequence[str], out: Path, st
     with atomic(picture) as partial:
         figures.timelines({title: labels}, classes, rate).savefig(partial, format="png")
     if rate is None:
-        print(f"Note: subtitles for {answer['file']} need its rows a second. Give them with --fps.", file=sys.stderr)
+        note(f"subtitles for {answer['file']} need its rows a second. Give them with --fps")
         cues.unlink(missing_ok=True)
         return [table, picture]
     write_text(cues, subtitles(segments, answer["simulated"]))

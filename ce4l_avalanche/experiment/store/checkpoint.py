@@ -17,20 +17,20 @@ from ... import training
 from ...engine.criterion import Criterion
 from ...engine.epoch import BetweenSteps
 from ...engine.randomness import random_state, set_random_state
-from ...engine.strategy import Strategy, added_plugins, keep_optimizer_state
+from ...engine.strategy import Strategy, added_plugins, keep_optimizer_state, model_of
 from ...engine.tasks import ends_task, trains_on_a_piece
 from ...errors import InputError
 from ...models import slots
 from ...models.base import AdaptedModel, Slot
-from ...parts import chosen_arguments, name_of
+from ...parts import chosen_arguments, is_literal, name_of
 from ...paths import user_path
 from ...training.state import load_optimizer_state, optimizer_state, settings_of, unrecorded_settings
 from ..config.catalogue import defined_name
 from ..config.names import StoredNames
-from ..config.writing import is_literal
 from ..monitor import Monitor
 from .checkpoint_file import read_checkpoint, write_checkpoint
-from .folder import differing
+from .identity import Identity, differing
+from .upgrades import fingerprint_like, fit_to_model
 
 _OURS_AND_AVALANCHE = ("ce4l_avalanche", "avalanche")
 _PLUGIN_NAMES = {Monitor: "Monitor"} | {plugin: name for name, plugin in training.BUILT_IN.items()}
@@ -154,7 +154,7 @@ class CheckpointPlugin(SupervisedPlugin):
         self._stream: Sequence[Any] | None = None
         self._between_steps = BetweenSteps(self._save_within_epoch)
         self._splits_epochs = False
-        self._begun_by_first_release = False
+        self._adopted: dict[str, Any] = {}
         self._random_at_epoch: dict[str, Any] = {}
 
     def _plugins(self, strategy: Strategy) -> list[Any]:
@@ -189,16 +189,16 @@ class CheckpointPlugin(SupervisedPlugin):
                 )
 
     def _save(self, strategy: Strategy, mid_task: bool, mid_epoch: bool = False) -> None:
-        _require_numbers(strategy.model)
+        _require_numbers(model_of(strategy))
         state = {
             "identity": self._identity,
-            "first_release": self._begun_by_first_release,
+            "adopted": self._adopted,
             "mid_task": mid_task,
             "clock": vars(strategy.clock),
-            "slot": _slot_spec(strategy.model),
-            "model": strategy.model.state_dict(),
+            "slot": _slot_spec(model_of(strategy)),
+            "model": model_of(strategy).state_dict(),
             "strategy": strategy.state_dict() if hasattr(strategy, "state_dict") else None,
-            "optimizer": optimizer_state(strategy.optimizer, strategy.model),
+            "optimizer": optimizer_state(strategy.optimizer, model_of(strategy)),
             "plugins": [[_plugin_name(plugin), plugin.state_dict()] for plugin in self._plugins(strategy)],
             "metrics": [metric.state_dict() for metric in self._metrics(strategy)],
             "random": random_state(strategy.device),
@@ -214,15 +214,15 @@ class CheckpointPlugin(SupervisedPlugin):
         saved = [name for name, _ in state["plugins"]]
         if saved != [_plugin_name(plugin) for plugin in plugins] or len(metrics) != len(state["metrics"]):
             raise InputError(f"{self.path}: was saved with other plugins or metrics ({saved}). Use another path.")
-        load_model(strategy.model, state, self.path)
-        strategy.model.to(strategy.device)
+        load_model(model_of(strategy), state, self.path)
+        model_of(strategy).to(strategy.device)
         if state.get("strategy") is not None:
             strategy.load_state_dict(copy.deepcopy(state["strategy"]))
         for plugin, (_, plugin_state) in zip(plugins, state["plugins"], strict=True):
             plugin.load_state_dict(copy.deepcopy(plugin_state), strategy, self._stream)
         for metric, metric_state in zip(metrics, state["metrics"], strict=True):
             metric.load_state_dict(copy.deepcopy(metric_state))
-        load_optimizer_state(strategy.optimizer, strategy.model, state["optimizer"])
+        load_optimizer_state(strategy.optimizer, model_of(strategy), state["optimizer"])
         vars(strategy.clock).update(state["clock"])
         set_random_state(state["random"], strategy.device)
 
@@ -250,11 +250,15 @@ class CheckpointPlugin(SupervisedPlugin):
         if not self.path.exists():
             return 0
         state = read_checkpoint(self.path)
-        self._begun_by_first_release = "conventions" not in state["identity"] or state.get("first_release", False)
-        if self._begun_by_first_release and self._identity["_fingerprint"]:
-            stream.benchmark.score_as_released()  # type: ignore[attr-defined]
-        if self._identity["_fingerprint"]:
-            stream.benchmark.recognise(state["identity"]["_fingerprint"])  # type: ignore[attr-defined]
+        self._adopted = state["adopted"]
+        benchmark: Any = getattr(stream, "benchmark", None) if self._identity["_fingerprint"] else None
+        if benchmark:
+            is_its_own = stream is benchmark.train_stream
+            if self._adopted:
+                benchmark.adopt(self._adopted)
+            benchmark.fingerprint = fingerprint_like(state["identity"]["_fingerprint"], benchmark)
+            self._stream = stream = benchmark.train_stream if is_its_own else stream
+        state = fit_to_model(state, strategy.model, benchmark, strategy.optimizer)
         self._identity = self._identify(strategy, stream)
         if changes := differing(state["identity"], self._identity):
             raise InputError("\n".join([f"{self.path}: belongs to a different run.", *changes, "Use another path."]))
@@ -305,7 +309,15 @@ class CheckpointPlugin(SupervisedPlugin):
 
 
 class RunCheckpointPlugin(CheckpointPlugin):
-    """For a run folder, whose run.json holds every setting, whether or not its plugin keeps it."""
+    """For a run folder. It goes by the run's `identity`, which has every setting, whether or not its part keeps it."""
+
+    def __init__(self, path: Path, minutes: float, identity: Identity) -> None:
+        super().__init__(path, minutes)
+        self._run = identity
+
+    def _identify(self, strategy: Strategy, stream: Sequence[Any]) -> dict[str, Any]:
+        """The underscore keeps gin's names apart from those of live objects, whose values may have another form."""
+        return {f"_{name}": value for name, value in self._run.flat().items()} | {"_fingerprint": self._run.fingerprint}
 
     def _warn_of_unrecorded_settings(self, strategy: Strategy) -> None:
         pass

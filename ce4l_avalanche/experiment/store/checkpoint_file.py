@@ -14,10 +14,7 @@ from torch import Tensor
 
 from ...errors import InputError
 from ...files import atomic, require_format
-from .upgrades import upgrade_checkpoint
-
-FORMAT = 2
-"""Format 2 is a save within an epoch. Any other save is written as format 1, which it still is."""
+from .upgrades import FORMAT, upgrade_checkpoint
 
 
 def _checksum(text: str, tensors: dict[str, Tensor]) -> int:
@@ -38,8 +35,7 @@ def write_checkpoint(path: Path, state: dict[str, Any]) -> None:
         return {"__tensor__": key}
 
     text = json.dumps(state, default=set_aside)
-    version = FORMAT if "random_at_epoch" in state else 1
-    header = {"format": str(version), "state": text, "crc32": str(_checksum(text, tensors))}
+    header = {"format": str(FORMAT), "state": text, "crc32": str(_checksum(text, tensors))}
     # safetensors writes a private file under a random name. In a folder of our own, a kill's leftovers can be found.
     workshop = path.with_name(f"{path.name}.saving")
     try:
@@ -78,4 +74,4 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     if header.get("crc32") != str(_checksum(header.get("state", ""), tensors)):
         raise damaged
     state = json.loads(header["state"], object_hook=lambda value: tensors.get(value.get("__tensor__", ""), value))
-    return upgrade_checkpoint(state)
+    return upgrade_checkpoint(state, int(header["format"]))

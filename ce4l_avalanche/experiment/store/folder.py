@@ -2,68 +2,65 @@
 
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from ...data.layouts.egoexolearn import EgoExoLearn
 from ...errors import InputError
 from ...files import read_versioned
 from ...paths import user_path
-from .upgrades import upgrade_run
-
-FORMAT = 1
-"""Of run.json and results.json."""
-
-
-def differing(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
-    names = (name for name in now if name in then and then[name] != now[name])
-    return [f"  {name.strip('_')}: was {then[name]!r}, now {now[name]!r}" for name in names]
-
-
-def run_differences(stored: Mapping[str, Any], wanted: Mapping[str, Any], defaults: Mapping[str, Any]) -> list[str]:
-    """How a stored run differs from the one described by `wanted`, in all that decides a result.
-
-    A setting that only `wanted` has, and at its default, was added to its part after the run was stored.
-    """
-    then = {**defaults, **stored["settings"]}
-    now = wanted["settings"]
-    unset = dict.fromkeys([*now, *then], "not set")
-    settings = differing(unset | then, unset | now)
-    parts = differing(stored["users_parts"], wanted["users_parts"])
-    data = differing(*({"the data's fingerprint": run["data"]["fingerprint"]} for run in (stored, wanted)))
-    origin = differing(*({"the run that it continues": run.get("continues")} for run in (stored, wanted)))
-    return settings + parts + data + origin
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        return upgrade_run(read_versioned(path, FORMAT))
-    except (KeyError, TypeError, AttributeError):
-        raise InputError(f"{path.parent} is not a run of ce4l.") from None
+from ...results import Description, Results
+from . import upgrades
+from .ledger import Ledger, from_json
+from .upgrades import FORMAT, upgrade_run
 
 
 class RunFolder:
-    def __init__(self, path: str | Path) -> None:
+    """`prefix` begins the names of its files. With one, they are another run's, kept in this folder."""
+
+    def __init__(self, path: str | Path, prefix: str = "") -> None:
         self.path = user_path(path)
-        self.config = self.path / "config.gin"
-        self.description = self.path / "run.json"
-        self.checkpoint = self.path / "checkpoint.safetensors"
-        self.results = self.path / "results.json"
+        self.config = self.path / f"{prefix}config.gin"
+        self.description = self.path / f"{prefix}run.json"
+        self.ledger = self.path / f"{prefix}ledger.json"
+        self.checkpoint = self.path / f"{prefix}checkpoint.safetensors"
+        self.results = self.path / f"{prefix}results.json"
+        self.files = [self.config, self.description, self.ledger, self.checkpoint, self.results]
         self.predictions = self.path / "test_predictions.json"
         self._lock = self.path / ".lock"
 
-    def read_description(self) -> dict[str, Any]:
-        return _read(self.description)
+    @property
+    def parent_copy(self) -> "RunFolder":
+        """Of the run that this one goes on from. Its checkpoint stays only until this one is finished."""
+        return RunFolder(self.path, "parent.")
 
-    def read_results(self) -> dict[str, Any]:
+    def _read(self, path: Path) -> Any:
+        try:
+            return upgrade_run(read_versioned(path, FORMAT), self._recipe)
+        except (KeyError, TypeError, AttributeError, StopIteration):
+            raise InputError(f"{path.parent} is not a run of ce4l.") from None
+
+    def _recipe(self) -> dict[str, Any] | None:
+        with suppress(InputError):
+            return self.read_description()["recipe"]
+        return None
+
+    def read_description(self) -> Description:
+        return self._read(self.description)
+
+    def read_results(self) -> Results:
         if not self.results.exists():
             if (self.path / "grid.json").exists():
                 raise InputError(f"{self.path}: is a grid. Name one of its runs: a folder such as .../seed0 inside it.")
             raise InputError(f"{self.path}: has no results.json, so it is not a finished run. Finish the run first.")
-        return _read(self.results)
+        return self._read(self.results)
+
+    def read_ledger(self) -> Ledger:
+        if self.read_description()["format"] < FORMAT:
+            return upgrades.ledger_from(self._read(self.description), self._read(self.results))
+        return from_json(read_versioned(self.ledger, FORMAT))
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -80,10 +77,10 @@ class RunFolder:
 
     def _remove_leftovers(self) -> None:
         """Of a run that was killed as it wrote."""
-        for file in (self.config, self.description, self.checkpoint, self.results, self.predictions):
+        for file in (*self.files, *self.parent_copy.files, self.predictions):
             file.with_name(f"{file.name}.partial").unlink(missing_ok=True)
         shutil.rmtree(f"{self.checkpoint}.saving", ignore_errors=True)
-        for file in self.path.glob(".tmp??????") if self.description.exists() else ():  # The first release's.
+        for file in self.path.glob(upgrades.LEFTOVERS) if self.description.exists() else ():
             file.unlink()
 
     def holds_progress(self) -> bool:
@@ -98,14 +95,9 @@ class RunFolder:
             return True
         return False
 
-    def require_same_run(self, description: dict[str, Any], defaults: Mapping[str, Any]) -> None:
-        if not self.description.exists():
-            if any(file.exists() for file in (self.config, self.checkpoint, self.results)) or self.events():
-                raise InputError(f"{self.path}: holds files that this run would overwrite. Choose another --out.")
-            return
-        changes = run_differences(self.read_description(), description, defaults)
-        if changes and self.holds_progress():
-            raise InputError("\n".join([f"{self.path}: holds a different run.", *changes, "Choose another --out."]))
+    def require_no_others_files(self) -> None:
+        if not self.description.exists() and (any(file.exists() for file in self.files) or self.events()):
+            raise InputError(f"{self.path}: holds files that this run would overwrite. Choose another --out.")
 
     def events(self) -> dict[str, int]:
         """The size of each TensorBoard file."""
@@ -121,28 +113,18 @@ class RunFolder:
                     file.truncate(keep[name])
 
 
-def _had_published_features(folder: RunFolder) -> bool:
-    """The first release called a run official on any features. What it recorded of them decides now."""
-    try:
-        recipe = folder.read_description()["recipe"]
-    except InputError:
-        return False
-    return not recipe["extraction"] and recipe["model"].get("width") in EgoExoLearn.published_widths.values()
-
-
-def read_runs(root: Path) -> tuple[list[dict[str, Any]], list[str]]:
-    """Every run below a folder, and notes on those that are unreadable or unfinished. The latter have no "scores"."""
+def read_runs(root: Path) -> tuple[list[Description], list[str]]:
+    """Every run below a folder, and notes on those that are unreadable or unfinished. The others are `Results`."""
     runs, notes = [], []
     for path in sorted({file.parent for name in ("run.json", "results.json") for file in root.rglob(name)}):
         folder = RunFolder(path)
         try:
-            runs.append(folder.read_results() if folder.results.exists() else folder.read_description())
+            run = folder.read_results() if folder.results.exists() else folder.read_description()
         except InputError as error:
             notes.append(f"Left out: {error}")
             continue
-        runs[-1]["folder"] = path
-        if runs[-1]["data"]["official"] and "Run.val_only" in runs[-1]["lacked"]:
-            runs[-1]["data"]["official"] = _had_published_features(folder)
-        if "scores" not in runs[-1]:
+        run["folder"] = path
+        runs.append(run)
+        if "scores" not in run:
             notes.append(f"Not finished: {path.relative_to(root)}")
     return runs, notes

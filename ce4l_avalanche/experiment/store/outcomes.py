@@ -7,7 +7,7 @@ import numpy as np
 
 from ...benchmarks import Benchmark
 from ...data.columns import Columns
-from ...evaluation.scoring import EXCLUDED, Outcome
+from ...evaluation.scoring import Outcome
 from ...evaluation.segmentation import runs
 
 FORMAT = 1
@@ -25,7 +25,8 @@ def kept_predictions(
     columns = Columns(benchmark.layout)
     streams: dict[str, list[dict[str, Any]]] = {}
     for stream, by_task in outcomes.items():
-        if stream.startswith(EXCLUDED) or stream not in benchmark.stream_tasks or stream in ("val", "test"):
+        key = benchmark.stream_keys.get(stream)
+        if stream not in benchmark.stream_tasks or not key or not key.view or key.kind == "excluded":
             continue
         for number, (task, rows) in enumerate(benchmark.rows[stream].items()):
             for row, outcome in zip(rows, by_task.get(number, ()), strict=False):

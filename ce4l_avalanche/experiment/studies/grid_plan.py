@@ -11,14 +11,16 @@ from typing import Any
 from ... import benchmarks
 from ...benchmarks import Benchmark
 from ...errors import InputError, require_range
+from ...roles import Role
 from ..config.loading import load_settings, read_statements, refuse_unused
 from ..config.names import Names
 from ..config.settings import Settings
 from ..config.statements import Binding, Import, find_gin, parse_text
 from ..config.writing import literal
-from ..description import Choices, identify
+from ..description import differences
 from ..execution import prepare
-from ..store.folder import RunFolder, run_differences
+from ..store.folder import RunFolder
+from ..store.identity import Identity
 from .grid import Cell
 
 MAX_RUNS = 10_000
@@ -139,23 +141,25 @@ class GridPlan:
         tuned_on = run.views if files[-1].name == "best.gin" else None
         out = RunFolder(folder / (view or tuned_on or "all") / f"seed{run.seed}")
         if out.holds_progress():
-            settings.keep_released(out.read_description())
+            settings.adopt(out.read_description()["lacked"])
+        cell = Cell(out.path, arguments, False, run.device != "cpu", run.checkpoint_minutes)
         try:
             with settings.bindings.active():
                 if out.results.exists():
-                    return Cell(out.path, arguments, self._is_stale(out, settings))
-                self._require_startable(settings, str([files, binds, view]))
+                    cell.stale = bool(differences(Identity.of(out.read_results()), settings, self._benchmark(settings)))
+                else:
+                    self._require_startable(settings, str([files, binds, view]))
         except InputError as error:
             raise InputError(f"{out.path.relative_to(self.out.absolute())} could not start. {error}") from None
-        return Cell(out.path, arguments)
+        return cell
 
     def _benchmark(self, settings: Settings) -> Benchmark:
         """One serves all seeds, unless it matters which task comes first."""
         run = settings.run
-        own = set(settings.shared_parts())
-        shared = {name: v for name, v in settings.flat().items() if name.rpartition(".")[0] in own}
-        for name in ("method", "strategy", "plugins", *([] if run.later_views else ["seed", "order_seed"])):
-            del shared[f"Run.{name}"]
+        roles = settings.roles()
+        shared = {name: value for name, value in settings.flat().items() if Role.METHOD not in roles[name]}
+        if not run.later_views:
+            del shared["Run.seed"], shared["Run.order_seed"]
         key = str([shared, run.data, run.features, literal(run.layout), literal(settings.scenario.keywords)])
         if key not in self._benchmarks:
             self._benchmarks = dict(list(self._benchmarks.items())[-BENCHMARKS_KEPT:])
@@ -172,12 +176,3 @@ class GridPlan:
             settings.run.device = "cpu"
             prepare(settings, benchmark=benchmark)
             self._startable.add(key)
-
-    def _is_stale(self, folder: RunFolder, settings: Settings) -> bool:
-        """Whether the folder's finished run is one that `ce4l run` would call different."""
-        stored = folder.read_results()
-        benchmark = self._benchmark(settings)
-        choices = Choices.of(benchmark)
-        if stored["data"]["fingerprint"] == benchmark.released_fingerprint:
-            choices = choices._replace(fingerprint=benchmark.released_fingerprint)
-        return bool(run_differences(stored, identify(settings, choices), settings.defaults()))

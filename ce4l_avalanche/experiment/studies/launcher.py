@@ -17,7 +17,7 @@ import threading
 import time
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -26,6 +26,7 @@ import torch
 from ...errors import require_range
 
 INTERRUPTED = 130
+KILLED = -9
 SECONDS_TO_STOP = 5
 _STOPPING = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT") if hasattr(signal, name)]
 _IMPORTED_LATE = ("torch._dynamo", "sklearn.cluster", "matplotlib.pyplot", "matplotlib.backends.backend_agg")
@@ -110,37 +111,47 @@ def serve(main: Any) -> None:
             os.write(1, f"exit {code}\n".encode())
 
 
-class Launcher:
-    """Made by `launching`. `jobs` threads may call it at once."""
+def _start_server(environment: dict[str, str]) -> subprocess.Popen[str]:
+    start = [sys.executable, "-c", "from ce4l_avalanche.cli import serve; serve()"]
+    return subprocess.Popen(start, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
-    def __init__(self, servers: Sequence[subprocess.Popen[str]]) -> None:
-        self.jobs = len(servers)
-        self._servers = servers
+
+def _close(server: Any) -> None:
+    with suppress(BrokenPipeError):
+        server.stdin.close()
+
+
+class Launcher:
+    """Made by `launching`. `jobs` threads may call it at once. It has a server for each of the `environments`."""
+
+    def __init__(self, environments: Sequence[dict[str, str]]) -> None:
+        self.jobs = len(environments)
+        self._environments = environments
+        self._servers = [_start_server(environment) for environment in environments]
         self._stopped = False
-        self._free: queue.Queue[subprocess.Popen[str]] = queue.Queue()
-        for server in servers:
-            self._free.put(server)
+        self._free: queue.Queue[int] = queue.Queue()
+        for job in range(self.jobs):
+            self._free.put(job)
 
     def __call__(self, arguments: Sequence[str], log: Path) -> int:
         """The exit code of `ce4l` with these `arguments`, whose output is added to `log`."""
-        server = self._free.get()
+        job = self._free.get()
+        server, code = self._servers[job], None
         assert server.stdin and server.stdout
-        try:
+        with suppress(BrokenPipeError, ValueError):  # Its input has been closed.
             print(json.dumps([list(arguments), str(log)]), file=server.stdin, flush=True)
-            answer = next((line for line in server.stdout if line.startswith("exit ")), "exit 1")
-            return INTERRUPTED if self._stopped and answer != "exit 0\n" else int(answer.split()[1])
-        except (BrokenPipeError, ValueError):  # Its input has been closed.
-            return INTERRUPTED if self._stopped else 1
-        finally:
-            self._free.put(server)
+            code = next((int(line.split()[1]) for line in server.stdout if line.startswith("exit ")), None)
+        if code is None and not self._stopped:  # The server has died, and takes its run with it.
+            _close(server)
+            self._servers[job] = _start_server(self._environments[job])
+        self._free.put(job)
+        return INTERRUPTED if self._stopped and code != 0 else KILLED if code is None else code
 
     def stop(self) -> None:
         """End any runs, and wait for them."""
         self._stopped = True
         for server in self._servers:
-            assert server.stdin
-            with suppress(BrokenPipeError):
-                server.stdin.close()
+            _close(server)
         for server in self._servers:
             server.wait()
 
@@ -152,16 +163,11 @@ def launching(jobs: int | None, runs: int, use_gpus: bool) -> Iterator[Launcher]
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
     gpus = [visible[i] if visible[0] else str(i) for i in range(torch.cuda.device_count() if use_gpus else 0)]
     jobs = jobs or max(1, len(gpus))
-    threads = os.environ.get("OMP_NUM_THREADS", str(max(1, torch.get_num_threads() // jobs)))
-    with _stoppable(), ExitStack() as stack:
-        servers = []
-        for job in range(min(jobs, runs)):
-            environment = os.environ | {"OMP_NUM_THREADS": threads}
-            if gpus:
-                environment["CUDA_VISIBLE_DEVICES"] = gpus[job % len(gpus)]
-            pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-            start = [sys.executable, "-c", "from ce4l_avalanche.cli import serve; serve()"]
-            servers.append(stack.enter_context(subprocess.Popen(start, env=environment, **pipes)))
-        launcher = Launcher(servers)
-        stack.callback(launcher.stop)
-        yield launcher
+    threads = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // jobs))}
+    devices = [{"CUDA_VISIBLE_DEVICES": gpus[job % len(gpus)]} if gpus else {} for job in range(min(jobs, runs))]
+    with _stoppable():
+        launcher = Launcher([threads | dict(os.environ) | device for device in devices])
+        try:
+            yield launcher
+        finally:
+            launcher.stop()

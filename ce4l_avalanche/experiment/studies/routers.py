@@ -11,15 +11,20 @@ from ...errors import InputError
 from ...files import write_json
 from ...models.slots.routers import ROUTERS
 from ...parts import class_of
+from ...roles import Role
 from ...training import VISTAPlugin
-from ..config.loading import load_settings
+from ..config.loading import load_settings, refuse_unused
 from ..config.settings import Settings
-from ..execution import SIMULATED, make_strategy
+from ..execution import make_strategy
 from ..loop import evaluate
 from ..store.checkpoint import load_model
 from ..store.checkpoint_file import read_checkpoint
-from ..store.folder import FORMAT, RunFolder
+from ..store.folder import RunFolder
+from ..store.identity import differing
+from ..store.upgrades import fingerprint_like
+from ..summary import SIMULATED
 
+FORMAT = 1
 MIXTURES = {"subspace, top-1": {"top_k": 1}, "subspace, top-2 average": {"top_k": 2, "weighted": False}}
 
 
@@ -32,10 +37,10 @@ def _score(plugin: VISTAPlugin, settings: Settings, benchmark: Benchmark, checkp
     scores = strategy.evaluator.scores
     scores.record.set_stages([[task] for task in benchmark.tasks])
     evaluate(strategy, benchmark, excluded=False)
-    metric = benchmark.metrics[0].name
+    metric, how = benchmark.headline
     routing = strategy.evaluator.router.routing
     return {
-        stream: {metric: scores.summary(stream)[metric]["final"], "router": routing[stream]["accuracy"]}
+        stream: {metric: scores.summary(stream)[metric][how], "router": routing[stream]["accuracy"]}
         for stream in scores.record.scores
     }
 
@@ -46,28 +51,25 @@ def compare_routers(path: Path, binds: Sequence[str] = (), imports: Sequence[str
     results = folder.read_results()
     if results["continues"]:
         raise InputError(f"{path}: continues another run, without its data. Routers are fitted on every task's data.")
-    if others := [text for text in binds if not text.strip().startswith("VISTAPlugin.")]:
-        raise InputError(f"--bind {others[0]!r}: only VISTAPlugin's routing can change without training again.")
     settings = load_settings([folder.config], binds, imports, stored=True, **flags)
     vista = [plugin for plugin in settings.run.plugins if class_of(plugin) is VISTAPlugin]
     if not vista:
         raise InputError(f"{path}: is a run of {results['method']}. Routers are compared on a VISTA run.")
-    unscoped = settings.arguments[VISTAPlugin]
-    for name in ("bottleneck", "lr"):
-        if unscoped[name] != results["settings"][f"VISTAPlugin.{name}"]:
-            raise InputError(f"VISTAPlugin.{name} cannot change without training again. Leave it out.")
-
+    refuse_unused(settings.unused)
+    fixed = {name: value for name, value in settings.flat().items() if Role.ROUTING not in settings.roles()[name]}
+    trained = load_settings([folder.config], (), imports, stored=True, **flags).flat()
+    if changes := differing(dict.fromkeys(fixed, "not set") | trained, fixed):
+        raise InputError("\n".join(["Only VISTAPlugin's routing can change without training again.", *changes]))
     with settings.bindings.active():
         benchmark = settings.make_benchmark()
-        benchmark.recognise(results["data"]["fingerprint"])
-        if benchmark.fingerprint != results["data"]["fingerprint"]:
+        if fingerprint_like(results["data"]["fingerprint"], benchmark) != results["data"]["fingerprint"]:
             raise InputError(f"{path}: was trained on other data. Give that folder with --data.")
         rows = {}
         for name, change in ({router: {"router": router} for router in ROUTERS} | MIXTURES).items():
             plugin = vista[0](**{"router": "subspace"} | change)
             rows[name] = _score(plugin, settings, benchmark, folder.checkpoint)
 
-    own = {name: getattr(vista[0](), name) for name in unscoped}
+    own = {name: getattr(vista[0](), name) for name in settings.arguments[VISTAPlugin]}
     stored = {"format": FORMAT, "simulated": results["simulated"], "settings": own, "routers": rows}
     write_json(folder.path / "routers.json", stored)
     table = pd.DataFrame({name: pd.DataFrame(row).T.stack() for name, row in rows.items()}).T

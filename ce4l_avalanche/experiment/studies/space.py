@@ -4,14 +4,13 @@ import ast
 import math
 import re
 from dataclasses import dataclass
+from random import Random
 from typing import Any
 
 from ...errors import InputError
 from .grid_plan import swept_bindings
 
 _RANGES = ("uniform", "loguniform", "int", "logint")
-_FIXED = "data features split layout views tasks stream holdout val_only seed order_seed scenario continues device"
-_FIXED += " score_every deterministic"
 _FORMS = "uniform(0, 1), loguniform(1e-4, 1e-2), int(1, 8), logint(8, 512) or a list such as [8, 16]"
 
 
@@ -28,6 +27,19 @@ class Axis:
             return trial.suggest_categorical(self.name, self.values)
         draw = trial.suggest_int if self.kind.endswith("int") else trial.suggest_float
         return draw(self.name, *self.values, log=self.kind.startswith("log"))
+
+    @property
+    def size(self) -> float:
+        """How many values it has."""
+        if self.kind is None:
+            return len(self.values)
+        return self.values[1] - self.values[0] + 1 if self.kind.endswith("int") else math.inf
+
+    def draw(self, rng: Random) -> Any:
+        """Any of them with equal chance."""
+        if self.kind is None:
+            return rng.choice(self.values)
+        return (rng.randint if self.kind.endswith("int") else rng.uniform)(*self.values)
 
     def binding(self, value: Any) -> str:
         return f"{self.name}={value!r}" if self.kind else value
@@ -48,8 +60,6 @@ def _bounds(text: str, kind: str, inside: str) -> list[Any]:
 
 def parse_axis(text: str) -> Axis:
     name, _, values = (part.strip() for part in text.partition("="))
-    if name.removeprefix("Run.") in _FIXED.split():
-        raise InputError(f"--space {text!r}: {name} decides what the trials are scored on, so it cannot be tuned.")
     kind, inside = call.groups() if (call := re.fullmatch(r"(\w+)\s*\((.*)\)", values)) else (None, values)
     if kind in _RANGES:
         return Axis(name, kind, _bounds(text, kind, inside))

@@ -1,27 +1,31 @@
 """`ce4l tune`: a search for settings with Optuna, on val alone."""
 
-import sys
+import math
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean
+from random import Random
 from types import ModuleType
 from typing import Any
 
-from ...errors import InputError, require_choice, require_range
+from ...errors import InputError, RunError, require_choice, require_range
 from ...files import read_text, read_versioned, write_json, write_text
+from ...messages import log, note
+from ...results import Results, keys_of, mean_over, view_streams
+from ...roles import Role
 from ..config.loading import load_settings, refuse_unused
 from ..config.settings import Settings
-from ..description import Choices, identify
+from ..description import differences, identify
 from ..execution import choose_device, prepare
-from ..store.folder import RunFolder, differing, run_differences
+from ..store.folder import RunFolder
+from ..store.identity import Identity, differing
+from ..store.upgrades import FORMAT, upgrade_search
 from .grid import Cell
 from .grid_plan import MAX_RUNS, refuse_overruled
 from .launcher import launching, was_stopped
 from .space import Axis, parse_axis
 
-FORMAT = 1
 RANDOM_TRIALS = 8
 NO_TEST = "This data has no test split, so runs report the samples that judge the trials, which flatters their scores."
 Trial = dict[str, Any]
@@ -37,12 +41,13 @@ def _optuna() -> ModuleType:
     return optuna
 
 
-def val_score(results: dict[str, Any], metric: str) -> float:
-    """The final score, averaged over the val streams of the views that were trained on."""
-    streams = results["scores"]
-    trained = [name for view in results["views"].split("+") if (name := f"val_{view}") in streams]
-    scores = [streams[name][metric]["final"] for name in trained or streams]
-    return fmean(score for score in scores if score is not None)
+def val_score(results: Results, search: dict[str, Any]) -> float | None:
+    """A trial's headline, in the search's metric. It is the figure that a report of the trial shows."""
+    assert results["headline"] is not None
+    streams = results["headline"]["streams"]
+    if not search["joins_views"]:
+        streams = view_streams(keys_of(results), "val", results["views"].split("+"))
+    return mean_over(results["scores"], streams, search["metric"], search["summary"])
 
 
 def _caution(holdout: float | None, layouts_holdout: float | None) -> str:
@@ -68,6 +73,9 @@ class Tuning:
         self._axes: list[Axis] = [parse_axis(text) for text in self.space]
         self._file = self.out / "tune.json"
 
+    def _stored(self) -> dict[str, Any] | None:
+        return upgrade_search(read_versioned(self._file, FORMAT), self.out) if self._file.exists() else None
+
     def _bindings(self, params: dict[str, Any]) -> list[str]:
         return [axis.binding(params[axis.name]) for axis in self._axes]
 
@@ -77,38 +85,66 @@ class Tuning:
         refuse_overruled(settings)
         return settings
 
-    def _check(self) -> dict[str, Any]:
+    def _require_choices(self, tried: Sequence[Settings], texts: Sequence[str]) -> None:
+        """An axis may set a setting by any of its names, or through a macro. So this goes by what comes of it."""
+        places = {f"--bind {text!r}" for text in texts}
+        every = [settings.every() for settings in tried]
+        for settings, values in zip(tried, every, strict=True):
+            bound = [settings.name(*setting) for setting, where in settings.given.items() if where in places]
+            varied = [name for name in values if any(other.get(name, values[name]) != values[name] for other in every)]
+            for name, role in settings.roles().items():
+                if name in bound + varied and Role.CHOICE not in role:
+                    is_problem = role & (Role.PROBLEM | Role.REPEAT)
+                    why = "decides what the trials learn from or are scored on" if is_problem else "changes no score"
+                    raise InputError(
+                        f"--space: {name} {why}, so it cannot be tuned. If it is an argument of your own part and a "
+                        "choice of model or training, declare it as Annotated[..., Role.CHOICE]."
+                    )
+
+    def _check(self, stored: dict[str, Any] | None) -> dict[str, Any]:
         """Try each bound and choice before any training. Returns what a resumed search must agree on."""
         if len({axis.name for axis in self._axes}) < len(self._axes):
             raise InputError("--space names one setting twice. Give each once.")
-        for place in reversed(range(max(len(axis.values) for axis in self._axes))):
-            settings = self._settings([axis.binding(axis.values[place % len(axis.values)]) for axis in self._axes])
+        space = [vars(axis) for axis in self._axes]
+        places = reversed(range(max(len(axis.values) for axis in self._axes)))
+        texts = [[axis.binding(axis.values[place % len(axis.values)]) for axis in self._axes] for place in places]
+        tried = [self._settings(bindings) for bindings in texts]
+        if not stored or stored["space"] != space:
+            self._require_choices(tried, [text for bindings in texts for text in bindings])
+        self._wants_gpu = tried[0].run.device != "cpu"
+        for settings in tried:
             choose_device(settings.run.device)
             settings.run.device = "cpu"
             with settings.bindings.active():
                 benchmark, _, _ = prepare(settings)
         by_name = {metric.name: metric for metric in benchmark.metrics}
-        metric = self.metric or benchmark.metrics[0].name
+        metric, summary = benchmark.headline
+        metric = self.metric or (stored["metric"] if stored else metric)
         require_choice("--metric", metric, by_name)
-        self._has_test = any(
-            stream.startswith("test") and any(rows.values()) for stream, rows in benchmark.rows.items()
-        )
+        self._has_test = any(key.split == "test" and key.kind is None for key in benchmark.stream_keys.values())
         self._caution = "" if self._has_test else _caution(settings.run.holdout, benchmark.layout.holdout)
         self._seed = settings.run.seed
-        self._defaults = settings.defaults()
-        search = {"space": [vars(axis) for axis in self._axes], "metric": metric, "better": by_name[metric].better}
-        return search | identify(settings, Choices.of(benchmark)) | {"simulated": benchmark.simulated}
-
-    def _open(self, search: dict[str, Any]) -> dict[str, Any]:
-        if not self._file.exists():
-            if any((self.out / name).exists() for name in ("best.gin", "trials", "run.json")):
-                raise InputError(f"{self.out}: holds files that this search would overwrite. Choose another --out.")
-            return {"format": FORMAT, **search, "trials": []}
-        stored = read_versioned(self._file, FORMAT)
-        changes = differing(stored, {name: search[name] for name in ("space", "metric")})
-        if changes := changes or run_differences(stored, search, self._defaults):
-            raise InputError("\n".join([f"{self.out}: holds a different search.", *changes, "Choose another --out."]))
-        return stored
+        if stored:
+            changes = differing(stored, {"space": space, "metric": metric})
+            if changes := changes or differences(Identity.of(stored), settings, benchmark):
+                raise InputError(
+                    "\n".join([f"{self.out}: holds a different search.", *changes, "Choose another --out."])
+                )
+        identity = identify(settings, benchmark)
+        return {
+            "format": FORMAT,
+            "space": space,
+            "metric": metric,
+            "better": by_name[metric].better,
+            "summary": summary,
+            "joins_views": True,
+            "settings": identity.settings,
+            "lacked": {},
+            "users_parts": identity.users_parts,
+            "data": {"fingerprint": identity.fingerprint},
+            "simulated": benchmark.simulated,
+            "trials": [],
+        }
 
     def _suggest(self, search: dict[str, Any]) -> dict[str, Any]:
         """From a study made anew of the trials so far, so that a resumed search goes on as an unbroken one does."""
@@ -129,7 +165,11 @@ class Tuning:
                 axis.suggest(replayed)
             study.tell(replayed, worst if trial["score"] is None else trial["score"])
         new = study.ask()
-        return {axis.name: axis.suggest(new) for axis in self._axes}
+        params = {axis.name: axis.suggest(new) for axis in self._axes}
+        rng, tried = Random(len(trials)), [trial["params"] for trial in trials]
+        while params in tried:  # All trials have one seed, so a repeat would tell nothing.
+            params = {axis.name: axis.draw(rng) for axis in self._axes}
+        return params
 
     def _cell(self, number: int, trial: Trial) -> Cell:
         arguments = [f"--gin={file}" for file in self.files] + [f"--import={name}" for name in self.imports]
@@ -142,20 +182,30 @@ class Tuning:
             raise KeyboardInterrupt
         trial = search["trials"][number]
         folder = self._cell(number, trial).out
-        if code:
+        cause = folder / "failed.txt"
+        if code < 0 or (code and not cause.exists()):
+            outcome = "was killed, or another process has it"
+        elif code:
             trial["state"] = "failed"
-            outcome = f"failed ({read_text(folder / 'failed.txt').strip()})"
+            outcome = f"failed ({read_text(cause).strip()})"
+        elif (score := val_score(RunFolder(folder).read_results(), search)) is None:
+            trial["state"] = "failed"
+            outcome = "failed (it has no score on val)"
         else:
-            trial |= {"state": "finished", "score": val_score(RunFolder(folder).read_results(), search["metric"])}
-            outcome = f"{search['metric']} {trial['score']:.2f} on val"
+            trial |= {"state": "finished", "score": score}
+            outcome = f"{search['metric']} {score:.2f} on val"
         write_json(self._file, search)
-        print(f"Trial {number}: {outcome}, with {', '.join(self._bindings(trial['params']))}", file=sys.stderr)
+        log.info("Trial %d: %s, with %s", number, outcome, ", ".join(self._bindings(trial["params"])))
 
     def _search(self, search: dict[str, Any], count: int, jobs: int | None) -> None:
         trials = search["trials"]
         todo = [number for number, trial in enumerate(trials) if trial["state"] == "running"]
+        untried = math.prod(axis.size for axis in self._axes) - len({str(trial["params"]) for trial in trials})
+        if untried < count - len(trials):
+            count = len(trials) + int(untried)
+            note(f"the space has no more than {count} trials that differ")
         todo += range(len(trials), count)
-        with launching(jobs, len(todo), self.flags["device"] != "cpu") as launch:
+        with launching(jobs, len(todo), self._wants_gpu) as launch:
             pool = ThreadPoolExecutor(max(1, launch.jobs))
             running: dict[Future[int], int] = {}
             while todo or running:
@@ -170,8 +220,6 @@ class Tuning:
 
     def _write_best(self, search: dict[str, Any]) -> str:
         finished = [trial for trial in search["trials"] if trial["state"] == "finished"]
-        if not finished:
-            raise FloatingPointError(f"Every trial failed. See failed.txt and log.txt in {self.out / 'trials'}.")
         best = (max if search["better"] == "higher" else min)(finished, key=lambda trial: trial["score"])
         tried = self._bindings(best["params"])
         data = "SIMULATED val" if search["simulated"] else "val"
@@ -187,10 +235,27 @@ class Tuning:
         require_range(1, MAX_RUNS, trials=trials)
         require_range(1, jobs=jobs)
         _optuna()
-        wanted = self._check()
+        stored = self._stored()
+        self.binds = [
+            *(f"{name}={value!r}" for name, value in (stored["lacked"] if stored else {}).items()),
+            *self.binds,
+        ]
+        fresh = self._check(stored)
         if self._caution:
-            print(f"Warning: {self._caution}", file=sys.stderr)
+            log.warning("Warning: %s", self._caution)
         with RunFolder(self.out).locked():
-            search = self._open(wanted)
+            if not stored and any(
+                (self.out / name).exists() for name in ("best.gin", "trials", "run.json", "tune.json")
+            ):
+                raise InputError(f"{self.out}: holds files that this search would overwrite. Choose another --out.")
+            search = self._stored() or fresh
             self._search(search, trials, jobs)
-            return self._write_best(search)
+            states = [trial["state"] for trial in search["trials"]]
+            summary = self._write_best(search) if "finished" in states else "No trial has finished."
+        if "running" in states:
+            raise RunError(
+                f"{summary}\n{states.count('running')} trials were killed. The same command runs them again."
+            )
+        if "finished" not in states:
+            raise RunError(f"Every trial failed. See failed.txt and log.txt in {self.out / 'trials'}.")
+        return summary

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...errors import InputError
+from ...errors import InputError, first_line
 from ...parts import class_of, name_of
 from ..base import evaluating
 
@@ -71,10 +71,9 @@ def try_head(head: nn.Module, apply: Callable[[Tensor], Tensor], shape: tuple[in
     except InputError:
         raise
     except _HEAD_ERRORS as error:
-        cause = str(error).strip().partition("\n")[0]
         raise InputError(
             f"The head {name_of(head)} fails on an input of shape {_written(shape)}, which is [batch, time, width]: "
-            f"{cause}"
+            f"{first_line(error)}"
         ) from error
 
 

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...errors import require_range
-from ..dropout import half_mask
+from ..dropout import dropout, half_mask
+from ..wrapping import is_hooked
 
 
 class _TimeMajorLayer(torch.autograd.Function):
@@ -40,6 +41,10 @@ class _TimeMajorLayer(torch.autograd.Function):
         return grad_h, grad_dilated, grad_z.sum(0), (grad_out.T @ z)[:, :, None], grad_out.sum(0), None, None
 
 
+def _suits_time_major(h: Tensor) -> bool:
+    return h.is_cpu and not torch.is_autocast_enabled("cpu") and not torch.compiler.is_compiling()
+
+
 class ResidualLayer(nn.Module):
     def __init__(self, channels: int, dilation: int) -> None:
         super().__init__()
@@ -48,7 +53,10 @@ class ResidualLayer(nn.Module):
 
     def forward(self, h: Tensor) -> Tensor:
         """[C, T]"""
-        return h + F.dropout(self.mix(F.relu(self.dilated(h))), 0.5, self.training)
+        mixed = self.mix(F.relu(self.dilated(h)))
+        if _suits_time_major(h):  # The same draws as `time_major`, so that a hook that only looks changes nothing.
+            return h + dropout(mixed.T, 0.5, self.training).T
+        return h + F.dropout(mixed, 0.5, self.training)
 
     def time_major(self, h: Tensor) -> Tensor:
         """The same on [T, C]."""
@@ -65,7 +73,7 @@ class Stage(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         h = self.first(x)
-        if h.is_cpu and not torch.is_autocast_enabled("cpu") and not torch.compiler.is_compiling():
+        if _suits_time_major(h) and not is_hooked(self.layers):
             for layer in self.layers:
                 h = layer.time_major(h)  # type: ignore[operator]
             return self.last(h)

@@ -3,6 +3,8 @@
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ..wrapping import is_hooked
+
 BRANCHES, FILTERS = 2, 3
 
 
@@ -15,11 +17,19 @@ class RAAN(nn.Module):
         # Rows: the positive, negative and uniform branch.
         self.scorer = nn.Linear(width, BRANCHES + 1)
 
+    def attention_parameters(self) -> list[nn.Parameter]:
+        return [*self.attention_hidden.parameters(), *self.attention_out.parameters()]
+
     def forward(self, clips: Tensor) -> tuple[Tensor, Tensor]:
         """Attention logits [U, L, 6] and scores [U, L, 3] for each step.
 
         The scorers are linear, so pooling these scores equals scoring the pooled clip, and a clip is worked on
         once however many pairs it is in.
         """
-        hidden = F.relu(self.attention_hidden(clips), inplace=True).unflatten(-1, (BRANCHES * FILTERS, -1))
+        hidden, by_filter = self.attention_hidden(clips), (BRANCHES * FILTERS, -1)
+        if is_hooked(self):
+            return self.attention_out(F.relu(hidden).unflatten(-1, by_filter)).diagonal(dim1=-2, dim2=-1), self.scorer(
+                clips
+            )
+        hidden = F.relu(hidden, inplace=True).unflatten(-1, by_filter)
         return (hidden * self.attention_out.weight).sum(-1) + self.attention_out.bias, self.scorer(clips)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...errors import InputError
+from ...errors import InputError, first_line
 
 TINY = "tiny"
 """Two random layers over bytes. It needs no download, and knows no language."""
@@ -43,9 +43,8 @@ class FrozenLanguageModel:
                     )
                 self.tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
             except (OSError, ValueError) as error:
-                cause = str(error).strip().splitlines()[0][:200]
                 raise InputError(
-                    f"Cannot load the language model {name!r} ({cause}). Give a hub name or a folder."
+                    f"Cannot load the language model {name!r} ({first_line(error)}). Give a hub name or a folder."
                 ) from None
             if report["missing_keys"]:
                 raise InputError(f"{name}: lacks weights, such as {min(report['missing_keys'])}. Download it again.")

@@ -13,6 +13,7 @@ from torch.nn import functional as F
 
 from ...errors import InputError
 from ..base import Features, Slot, chunk_means
+from ..wrapping import is_hooked
 from .mixing import Adapter, Folded, mix
 from .routers import ROUTERS, Statistics, distances_to
 
@@ -73,7 +74,7 @@ class RoutedAdapters(Slot):
 
     def hold(self) -> None:
         """Nothing in the slot will change until `release`, or until it trains again."""
-        if self.signatures:
+        if self.signatures and not is_hooked(self.adapters):
             with torch.no_grad():
                 folded = [self._folded(number) for number in range(len(self.signatures))]
             self._prepared = _Prepared(self._measure(), folded.__getitem__)
@@ -146,6 +147,9 @@ class RoutedAdapters(Slot):
         inputs = chunk_means(features.values, parts)[:, None] if parts else features.values
         if self.route is None:
             added = self.readouts[-1](inputs)
+        elif is_hooked(self.readouts):
+            every = torch.stack([layer(inputs) for layer in self.readouts], 1)
+            added = every[torch.arange(len(every), device=every.device), self.route.distances.argmin(1)]
         else:
             nearest = self.route.distances.argmin(1)
             weights = torch.stack([layer.weight for layer in self.readouts])[nearest]
@@ -185,7 +189,8 @@ class RoutedAdapters(Slot):
         shares = torch.where(nearest.isinf(), -torch.inf, -sharpness * nearest).softmax(1)
         self.route = Route(distances, torch.zeros_like(distances).scatter(1, chosen, shares).float())
         folded = self._prepared.folded if self._prepared and not torch.is_grad_enabled() else self._folded
-        return mix(folded, features, self.route.weights, chosen.shape[1], training=False)
+        hooked = not self._prepared and is_hooked(self.adapters) and self.adapters
+        return mix(folded, features, self.route.weights, chosen.shape[1], training=False, hooked=hooked)
 
 
 class AdapterPool(Slot):
@@ -218,4 +223,5 @@ class AdapterPool(Slot):
             self.key_loss = distances.gather(1, chosen).mean()
         self.route = Route(distances.detach(), picked / chosen.shape[1])
         adapters: Any = self.adapters
-        return mix(lambda n: adapters[n].folded(), features, self.route.weights, chosen.shape[1], self.training)
+        hooked = is_hooked(adapters) and adapters
+        return mix(lambda n: adapters[n].folded(), features, self.route.weights, chosen.shape[1], self.training, hooked)

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..base import Features
+from ..wrapping import is_hooked
 
 Folded = tuple[Tensor, Tensor, Tensor, Tensor]
 
@@ -33,6 +35,8 @@ class Adapter(nn.Module):
         return *down, self.alpha * self.up.weight, self.alpha * self.up.bias
 
     def forward(self, x: Tensor) -> Tensor:
+        if is_hooked(self):
+            return x + self.alpha * self.up(F.gelu(self.down(self.norm(x))))
         down, down_bias, up, up_bias = self.folded()
         hidden = F.gelu(F.linear(F.layer_norm(x, x.shape[-1:]), down, down_bias))
         return x + F.linear(hidden, up, up_bias)
@@ -73,15 +77,29 @@ def _mix_chosen(folded: Callable[[int], Folded], values: Tensor, weights: Tensor
     return torch.zeros_like(values).index_add_(0, rows, shares.to(values.dtype))
 
 
-def mix(folded: Callable[[int], Folded], features: Features, weights: Tensor, count: int, training: bool) -> Features:
+def _mix_by_calls(adapters: Sequence[nn.Module], values: Tensor, weights: Tensor) -> Tensor:
+    """Each adapter is called on the samples that chose it, so that its hooks run."""
+    mixed = torch.zeros_like(values)
+    for adapter, shares in zip(adapters, weights.T, strict=False):
+        if len(rows := shares.nonzero()[:, 0]):
+            mixed = mixed.index_add(0, rows, (shares[rows, None, None, None] * adapter(values[rows])).to(values.dtype))
+    return mixed
+
+
+def mix(
+    folded: Callable[[int], Folded], features: Features, weights: Tensor, count: int, training: bool, hooked: Any = None
+) -> Features:
     """Eq. 2. Either way, a sample passes through its own adapters only.
 
     :param folded: gives an adapter's `folded()` by its number.
     :param weights: [B, adapters], of which each sample has at most `count` above 0.
+    :param hooked: the adapters, if any of them has a hook.
     """
     members = features.members
     values = features.values[:, None] if members is None else features.values[members]
-    if torch.compiler.is_compiling() or (training and not values.is_cpu):
+    if hooked:
+        mixed = _mix_by_calls(hooked, values, weights)
+    elif torch.compiler.is_compiling() or (training and not values.is_cpu):
         mixed = _mix_gathered(folded, values, weights, count)
     else:
         mixed = _mix_chosen(folded, values, weights)

@@ -92,11 +92,9 @@ class Published(Layout):
 class ClipsOnly(Published):
     """A data set whose labels give no class for each frame."""
 
+    labels_every_scenario = False
     scenarios: ClassVar[str]
     """Those that it has, in words."""
-
-    def require_features(self) -> None:
-        """Each scenario first says whether there are labels for it."""
 
     def _refuse(self) -> UnavailableError:
         return UnavailableError(f"{self.root}: {self.name} has labels only for {self.scenarios}.")

@@ -48,6 +48,7 @@ class EgoExoLearnBenchmarks(Layout):
     videos_have_splits = False
     associates_footage = True
     footage_is_seekable = True
+    one_source = False
     how_to_get_features = "Download them."
 
     @classmethod
@@ -57,15 +58,6 @@ class EgoExoLearnBenchmarks(Layout):
     def __init__(self, root: Path, features: Path | None = None, split: str | int | None = None) -> None:
         super().__init__(root, features, split)
         self.features_folder = self._folder(CLIP)
-
-    def inspect_footage(self) -> None:
-        """Each scenario has annotations and downloads of its own, so all is judged scenario by scenario."""
-
-    def inspect_labels(self) -> None:
-        """See `inspect_footage`."""
-
-    def require_features(self) -> None:
-        """See `inspect_footage`."""
 
     def require_extractable(self, fps: float) -> None:
         if fps != CLIP_RATE:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from ....errors import InputError
+from ....errors import InputError, first_line
 from ....parts import parameters
 from .base import Encoder
 from .hugging_face import HuggingFaceEncoder
@@ -61,11 +61,10 @@ def load_encoder(name: str, weights: Path | None = None, find_class: FindClass |
     except InputError:
         raise
     except Exception as error:  # The hubs, the file formats and the libraries all raise their own kinds.
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
         cure = (
             "give its folder as hf/FOLDER" if library == "hf" else "give a state dict of this model with --weights FILE"
         )
         raise InputError(
-            f"Cannot load the weights of {name} from {weights or 'their source'} ({cause}). "
+            f"Cannot load the weights of {name} from {weights or 'their source'} ({first_line(error)}). "
             f"Check the name and the connection, or {cure}."
         ) from None
