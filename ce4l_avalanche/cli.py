@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import gc
+import importlib
 import io
 import json
 import sys
@@ -233,10 +234,19 @@ def _is_out_of_memory(error: Exception) -> bool:
     return isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in signs)
 
 
+def _import_avalanche() -> None:
+    """Searching what it imports for garbage would take seconds, both now and when the process ends."""
+    warnings.filterwarnings("ignore", "no QP solver found")  # About a strategy that we do not use.
+    if "avalanche" not in sys.modules:
+        gc.disable()
+        importlib.import_module("avalanche")
+        gc.freeze()
+        gc.enable()
+
+
 def serve() -> None:
     """The process from which `grid` and `tune` start their runs."""
-    warnings.filterwarnings("ignore", "no QP solver found")
-    gc.disable()  # The imports leave little garbage, and looking for it takes a quarter of their time.
+    _import_avalanche()
     from .experiment.studies import launcher
 
     launcher.serve(main)
@@ -245,11 +255,11 @@ def serve() -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0 for success, 2 for a mistake in the input, and 1 for a run that failed."""
     arguments = make_parser().parse_args(argv)
-    warnings.filterwarnings("ignore", "no QP solver found")  # Avalanche's import, about a strategy we do not use.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         vars(arguments).update({name: user_path(v) for name, v in vars(arguments).items() if isinstance(v, Path)})
+        _import_avalanche()
         with shown_on_the_terminal():
             return _COMMANDS[arguments.command](arguments)
     except InputError as error:

@@ -108,6 +108,11 @@ def test_the_demo_says_simulated_everywhere(tmp_path, ce4l, monkeypatch):
     assert found["excluded"]["test_ego"]["tasks"] == ["task2", "task4", "task5"]
 
 
+def test_vista_learns_the_readmes_demo(tmp_path, ce4l):
+    assert "Warning" not in ce4l("run", "--gin=gin/vista_seg.gin", "--out", tmp_path)
+    assert results(tmp_path)["headline"]["value"] > 90
+
+
 @pytest.mark.parametrize(
     "name", ["vista_skill", "vista_anticipation", "vista_planning", "vista_assoc", "afd_qa", "afd_grounding"]
 )

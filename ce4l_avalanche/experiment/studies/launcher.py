@@ -97,7 +97,6 @@ def serve(main: Any) -> None:
     for name in _IMPORTED_LATE:
         importlib.import_module(name)
     gc.freeze()  # A run's collector then neither searches nor copies what was imported.
-    gc.enable()
     for line in sys.stdin:
         arguments, log = json.loads(line)
         if sys.platform != "linux":  # Elsewhere, forking is missing or unsafe.
