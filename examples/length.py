@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from ce4l_avalanche.benchmarks import Benchmark, ClipSamples, NewInput
-from ce4l_avalanche.data import Layout, Records, Segment
+from ce4l_avalanche.benchmarks import Benchmark, ClipSamples, Needs, NewInput
+from ce4l_avalanche.data import Segment
 from ce4l_avalanche.evaluation import Metric
 from ce4l_avalanche.models import AdaptedModel, ClipRegressor
 
@@ -23,8 +23,9 @@ class SegmentLength(Benchmark):
     metrics = (Metric("mae", mean_absolute_error, better="lower"),)
     model_class = ClipRegressor
 
-    def read(self, layout: Layout) -> Records[Segment]:
-        return layout.segments()
+    @classmethod
+    def needs(cls) -> Needs:
+        return Needs(lambda layout: layout.segments())
 
     def load(self, items: Sequence[Segment]) -> ClipSamples:
         lengths = [[segment.span.stop - segment.span.start] for segment in items]

@@ -1,4 +1,4 @@
-"""Times steps against two plain PyTorch loops at the paper's shapes, and whole runs against the released version.
+"""Times steps against two plain PyTorch loops at the paper's shapes, and whole runs.
 
 A reads one feature file for each sample through a DataLoader. B has all the data on the device already.
 The contenders of a row take turns, so a busy machine slows them alike.
@@ -28,7 +28,6 @@ import studies
 import workloads
 from extraction import extraction
 from timing import count_flops, race
-from versions import RELEASED
 
 SKILL_PAIRS = {"skill, tasks 1 and 2": 1246 + 1162, "skill, tasks 3 and 4": 2932 + 8382}
 
@@ -169,7 +168,7 @@ def main() -> None:
     parser.add_argument("--clips", type=Path, metavar="DIR", help="a data folder of short videos, such as UCF9")
     parser.add_argument("--small-data", type=Path, metavar="DIR", help="a data folder for the grid, such as N-UCLA")
     parser.add_argument("--annotations", type=Path, metavar="DIR", help="EgoExoLearn's labels, for whole runs")
-    parser.add_argument("--released", default=RELEASED, metavar="COMMIT", help="to compare with (default: %(default)s)")
+    parser.add_argument("--released", metavar="COMMIT", help="a version to time the whole runs of as well")
     options = parser.parse_args()
     machine = torch.cuda.get_device_name() if options.device == "cuda" else platform.machine()
     print(f"{machine}, {torch.get_num_threads()} threads, torch {torch.__version__}")

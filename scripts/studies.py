@@ -1,4 +1,4 @@
-"""The parts of the benchmark that time whole runs, beside the released version."""
+"""The parts of the benchmark that time whole runs, also of the version that --released names."""
 
 import argparse
 import os
@@ -20,8 +20,9 @@ REAL_SIZES = {
 """By scenario: the features' channels, the paper's epochs, and those that are run here."""
 
 
-def both(root: Path, options: argparse.Namespace) -> list[Version]:
-    return [Version.of_commit(options.released, root / "released"), Version("this version", ROOT)]
+def versions_of(root: Path, options: argparse.Namespace) -> list[Version]:
+    earlier = [Version.of_commit(options.released, root / "released")] if options.released else []
+    return [*earlier, Version("this version", ROOT)]
 
 
 def grid(root: Path, options: argparse.Namespace) -> None:
@@ -31,10 +32,9 @@ def grid(root: Path, options: argparse.Namespace) -> None:
     methods = ["finetune", "er", "derpp", "ewc", "lwf", "l2p", "sprompt", "vista"]
     command = ["-m", "ce4l_avalanche", "grid", "--scenarios=recognition", "--methods", *methods, "--seeds", 0, 1, 2]
     command += ["--epochs=1", f"--data={options.small_data.resolve()}", f"--device={options.device}"]
-    before, now = (
-        version.python(*command, f"--out={root / str(number)}")[0] for number, version in enumerate(both(root, options))
-    )
-    print(f"A grid of 24 one-epoch runs: {now:.0f} s, against {before:.0f} s when released: {before / now:.1f}x.")
+    for version in versions_of(root, options):
+        seconds, _ = version.python(*command, f"--out={root / version.name}")
+        print(f"A grid of 24 one-epoch runs, {version.name}: {seconds:.0f} s.")
 
 
 def write_small_tasks(folder: Path, tasks: int) -> Path:
@@ -55,7 +55,7 @@ def write_small_tasks(folder: Path, tasks: int) -> Path:
 def tasks(root: Path, options: argparse.Namespace) -> None:
     folders = [write_small_tasks(root / f"tasks{count}", count) for count in TASK_COUNTS]
     print("| Version | Tasks | Fine-tuning (s) | VISTA (s) | Ratio |\n|---|---:|---:|---:|---:|")
-    for version in both(root, options):
+    for version in versions_of(root, options):
         arguments = [root / version.name, options.device, min(options.rounds, 3), *folders]
         _, seconds = version.time(runs_without_imports, *arguments)
         for count, folder in zip(TASK_COUNTS, folders, strict=True):
@@ -65,7 +65,7 @@ def tasks(root: Path, options: argparse.Namespace) -> None:
 
 def planning(root: Path, options: argparse.Namespace) -> None:
     print("| Version | Fine-tuning (ms) | Share of the matrix rate | EWC (ms) | Ratio |\n|---|---:|---:|---:|---:|")
-    for version in both(root, options):
+    for version in versions_of(root, options):
         _, ms = version.time(planning_steps, root / version.name, options.device, 2 * options.rounds)
         ratio = ms["EWC"] / ms["Naive"]
         print(f"| {version.name} | {ms['Naive']:.1f} | {ms['share']:.0%} | {ms['EWC']:.1f} | {ratio:.2f} |", flush=True)
@@ -76,7 +76,7 @@ def whole_runs(root: Path, options: argparse.Namespace) -> None:
     if options.annotations is None:
         print("Whole runs need --annotations, EgoExoLearn's repository.")
         return
-    versions = both(root, options)
+    versions = versions_of(root, options)
     accounts = ["imports", "set-up", "checkpoints", "logging", "training", "scoring"]
     columns = ["Scenario", "Version", "Epochs", *map(str.capitalize, accounts), "Share", "At the paper's epochs"]
     print(f"| {' | '.join(columns)} |\n|---|---|" + "---:|" * (len(columns) - 2))

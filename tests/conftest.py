@@ -7,6 +7,7 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 # The tests run in parallel, and results are compared bit for bit across processes.
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ.pop("CE4L_DATA", None)
+gc.disable()  # Until the tests are collected.
 
 import numpy as np
 import pytest
@@ -114,6 +115,7 @@ def forget_users_modules(tmp_path_factory, monkeypatch):
 def pytest_collection_finish():
     """Otherwise each full garbage collection searches all of torch, transformers and Avalanche."""
     gc.freeze()
+    gc.enable()
 
 
 def pytest_runtest_setup(item):

@@ -87,6 +87,7 @@ def test_cuda_is_not_silently_replaced(data, tmp_path, ce4l, monkeypatch):
 
 
 @pytest.mark.pictures
+@pytest.mark.slow
 def test_the_demo_says_simulated_everywhere(tmp_path, ce4l, monkeypatch):
     monkeypatch.chdir(tmp_path)
     printed = ce4l("run", "--gin", "gin/vista_seg.gin", "--epochs=1", "--views=ego", "--bind=Run.tasks=[3, 1]")
@@ -108,6 +109,7 @@ def test_the_demo_says_simulated_everywhere(tmp_path, ce4l, monkeypatch):
     assert found["excluded"]["test_ego"]["tasks"] == ["task2", "task4", "task5"]
 
 
+@pytest.mark.slow
 def test_vista_learns_the_readmes_demo(tmp_path, ce4l):
     assert "Warning" not in ce4l("run", "--gin=gin/vista_seg.gin", "--out", tmp_path)
     assert results(tmp_path)["headline"]["value"] > 90
@@ -116,11 +118,13 @@ def test_vista_learns_the_readmes_demo(tmp_path, ce4l):
 @pytest.mark.parametrize(
     "name", ["vista_skill", "vista_anticipation", "vista_planning", "vista_assoc", "afd_qa", "afd_grounding"]
 )
+@pytest.mark.slow
 def test_the_other_demos(tmp_path, ce4l, name):
     ce4l("run", f"--gin=gin/{name}.gin", "--epochs=1", "--bind=Run.tasks=[1, 3]", "--out", tmp_path)
     assert results(tmp_path)["simulated"] and len(results(tmp_path)["scores"]) >= 2
 
 
+@pytest.mark.slow
 def test_simulated_features_stay_marked_and_overwrite_nothing(tmp_path, ce4l):
     ce4l("simulate", tmp_path / "sim", "--scenario=planning", "--dim=4")
     (tmp_path / "sim/SIMULATED.json").unlink()
@@ -134,6 +138,7 @@ def test_simulated_features_stay_marked_and_overwrite_nothing(tmp_path, ce4l):
     assert "already holds other files" in ce4l("simulate", tmp_path / "run", code=2)
 
 
+@pytest.mark.slow
 def test_one_seed_gives_one_result(data, tmp_path, ce4l):
     for name, seed in (("a", 1), ("b", 1), ("c", 2)):
         ce4l(*run_arguments("segmentation", "er", data, tmp_path / name, f"--seed={seed}"))

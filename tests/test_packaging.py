@@ -6,9 +6,12 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
+
 from helpers import ROOT
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_every_file_and_finds_its_gin_files(tmp_path):
     config = configparser.ConfigParser()
     config.read(ROOT / "setup.cfg")

@@ -44,6 +44,7 @@ FORMS += [(scenario, "clip") for scenario in ("recognition", "anticipation", "pl
 @pytest.mark.filterwarnings("ignore:.*weight_norm")
 @pytest.mark.parametrize("method", ["vista", "l2p", "sprompt", "derpp", "lwf", "ewc"])
 @pytest.mark.parametrize(("scenario", "form"), FORMS)
+@pytest.mark.slow
 def test_every_method_on_any_head(data, tmp_path, scenario, form, method):
     benchmark = SCENARIOS[scenario](data, head=partial(Awkward, form=form), tasks=["a", "b"])
     strategy = make(METHODS[method], benchmark, epochs=2, batch=2 if scenario == "segmentation" else 16)
@@ -100,6 +101,7 @@ def test_the_default_heads_sizes_reach_it_and_no_other(data):
     assert "layers sizes the default head" in ContinualSegmentation(data, layers=3, head=nn.Linear).notes[0]
 
 
+@pytest.mark.slow
 def test_subclasses_of_our_strategies(data):
     class Mine(training.VISTA):
         pass

@@ -21,6 +21,7 @@ def test_the_fingerprint_tells_files_of_one_name_apart(own, tmp_path, ce4l):
 
 
 @pytest.mark.parametrize("scenario", ["recognition", "segmentation"])
+@pytest.mark.slow
 def test_a_damaged_cache_is_rebuilt(data, tmp_path, ce4l, monkeypatch, scenario):
     monkeypatch.setenv("CE4L_CACHE", str(tmp_path / "cache"))
     ce4l(*run_arguments(scenario, "horizon", data, tmp_path / "clean"))

@@ -121,6 +121,7 @@ OWN_DAMAGE = {
 
 
 @pytest.mark.parametrize("name", DAMAGE | OWN_DAMAGE)
+@pytest.mark.slow
 def test_damage_stops_a_run_before_training_and_shows_in_check(own, tmp_path, ce4l, name):
     damage, message = (DAMAGE | OWN_DAMAGE)[name]
     damage(own)
@@ -284,6 +285,7 @@ def test_a_video_without_segments_is_counted(own, scenario):
     assert "test_exo has no sample of b, so its means cover the other tasks" in notes
 
 
+@pytest.mark.slow
 def test_egoexolearn_features_at_the_other_rate_are_refused(tmp_path):
     for path in (demo_folder() / "i3d_rgb_features").glob("*.pt"):
         shutil.copy(path, tmp_path)

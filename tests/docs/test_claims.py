@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+import pytest
 from result_tables import CLOSED_FORM, HORIZON, TABLES, with_aids
 from results import markdown
 
@@ -17,21 +18,25 @@ def figures(name, rows, out):
     return [[float(cell) for cell in line.split("|")[2:-3]] for line in lines]
 
 
+@pytest.mark.slow
 def test_horizon_is_ahead_of_the_published_ed_tcn(tmp_path):
     [(accuracy, edit, f1)] = figures("segmentation", [HORIZON], tmp_path)
     assert accuracy > 65.8 and edit > 67.3 and f1 > 54.2
 
 
+@pytest.mark.slow
 def test_horizon_is_level_with_the_best_rival_of_its_size_on_nucla(tmp_path):
     horizon, *rivals = (top1 for top1, _ in figures("nucla", [HORIZON, *CLOSED_FORM], tmp_path))
     assert horizon > max(rivals) - 1 and min(rivals) > 40
 
 
+@pytest.mark.slow
 def test_the_bridge_lifts_the_missing_camera_above_30(tmp_path):
     without, bridged = figures("later-views", TABLES["later-views"].rows[-2:], tmp_path)
     assert bridged[0] > 30 > without[0]
 
 
+@pytest.mark.slow
 def test_the_aids_help_the_nearest_class_mean_too(tmp_path):
     ncm = CLOSED_FORM[0]
     plain, aided = figures("gtea", [ncm, with_aids(ncm)], tmp_path)

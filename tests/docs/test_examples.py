@@ -60,6 +60,7 @@ def test_it_is_short_and_imports_only_public_names(name):
 
 
 @pytest.mark.parametrize("name", RUNS)
+@pytest.mark.slow
 def test_through_check_run_resume_predict_grid_and_report(name, data, tmp_path, ce4l, monkeypatch, request):
     if name != "one_json":  # Its module reaches a grid's processes by --import, and the others by their gin files.
         request.getfixturevalue("in_process")
@@ -94,6 +95,7 @@ def test_through_check_run_resume_predict_grid_and_report(name, data, tmp_path, 
     assert f"{headline['final']:.2f}" in (tmp_path / "grid/report/report.md").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_in_a_new_process_a_run_needs_its_import_and_its_config_repeats_it(data, tmp_path, ce4l):
     def command(*arguments):
         return exit_code(start_command(*arguments, log=tmp_path / "log", folder=tmp_path))
@@ -123,6 +125,7 @@ def test_the_methods_storage_is_counted_from_its_state(data, tmp_path, ce4l):
     assert cost["storage_floats"] == cost["parameters"] > 0
 
 
+@pytest.mark.slow
 def test_a_lower_is_better_metric_in_forgetting_and_in_the_report(data, tmp_path, ce4l):
     for method in ("finetune", "horizon"):
         files = f"--gin={EXAMPLES}/length.gin", f"--gin=gin/methods/{method}.gin"
@@ -150,6 +153,7 @@ def test_after_your_own_import_a_run_opens_in_python(data, tmp_path, ce4l):
     assert torch.equal(head.last.bias, read_checkpoint(tmp_path / "checkpoint.safetensors")["model"]["head.last.bias"])
 
 
+@pytest.mark.slow
 def test_the_examples_keep_their_contracts(data, tmp_path):
     testing.check_head(example("bigru").BiGRU, dense=True)
     testing.check_method(example("anchor").AnchorPlugin)

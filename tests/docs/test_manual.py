@@ -39,6 +39,7 @@ def workspace(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("page", "code"), blocks("python"), ids=lambda value: value[:15])
+@pytest.mark.slow
 def test_python_examples_run(page, code, ce4l):
     if "new_video.pt" in code:
         ce4l("run", "--gin=gin/vista_seg.gin", "--epochs=1", "--bind=ContinualSegmentation.layers=1")
@@ -50,6 +51,7 @@ def test_python_examples_run(page, code, ce4l):
     assert "strategy" not in names or names["strategy"].clock.train_exp_counter >= 2
 
 
+@pytest.mark.slow
 def test_commands_parse_and_their_settings_load(ce4l):
     lines = [line for _, block in blocks("sh") for line in block.splitlines() if line.startswith("ce4l ")]
     assert len(lines) > 20
@@ -65,6 +67,7 @@ def test_commands_parse_and_their_settings_load(ce4l):
             assert "pending" in ce4l(*words, "--dry-run", "--data=data/EgoExoLearn", "--seeds=0")
 
 
+@pytest.mark.slow
 def test_gin_examples_run(data, tmp_path, ce4l, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "shrink.py").write_text(next(code for _, code in blocks("python") if "ShrinkPlugin" in code))

@@ -14,6 +14,7 @@ from helpers import SCENARIOS, make
 @pytest.mark.parametrize(
     "option", ["bf16", *(pytest.param(o, marks=pytest.mark.gpu) for o in ("resident", "fused", "compile"))]
 )
+@pytest.mark.slow
 def test_acceleration_barely_moves_the_loss(data, scenario, option):
     losses, device = [], "cuda" if torch.cuda.is_available() else "cpu"
     for acceleration in (Acceleration(), Acceleration(**{option: True})):

@@ -62,6 +62,7 @@ def train_and_watch(gpu, data, scenario, method, **options):
         *(("recognition", {"head": head}) for head in (heads.LinearProbe, heads.AttentiveProbe)),
     ],
 )
+@pytest.mark.slow
 def test_every_head_is_deterministic_and_never_waits(gpu, even_data, scenario, options, monkeypatch):
     plain = {"segmentation": benchmarks.ContinualSegmentation, "recognition": benchmarks.ContinualRecognition}
     monkeypatch.setitem(SCENARIOS, scenario, plain[scenario])
@@ -130,6 +131,7 @@ def test_a_batch_is_copied_while_the_one_before_it_trains(gpu, even_data, monkey
 @pytest.mark.parametrize("method", ["l2p", "derpp", "ewc", "vista", "joint"])
 @pytest.mark.parametrize("scenario", ["skill_tl", "segmentation"])
 @pytest.mark.parametrize("options", [{}, {"resident": True, "fused": True}])
+@pytest.mark.slow
 def test_the_gpus_path_learns_what_the_cpus_does(gpu, even_data, scenario, method, options, monkeypatch):
     """The pool is larger than a batch can use, so some of its adapters must rest."""
     monkeypatch.setattr(F, "dropout", lambda x, *_, **__: x)
@@ -157,6 +159,7 @@ def test_the_gpus_path_learns_what_the_cpus_does(gpu, even_data, scenario, metho
         *[("segmentation", "vista"), ("skill_rn", "er"), ("association", "lwf"), ("qa", "afd")],
     ],
 )
+@pytest.mark.slow
 def test_a_deterministic_run_resumes_and_predicts(any_gpu, even_data, tmp_path, ce4l, monkeypatch, scenario, method):
     more = ["--device=cuda", "--bind=Run.deterministic=True", "--bind=Run.batch_size=24"]
     whole, broken = (run_arguments(scenario, method, even_data, tmp_path / name, *more) for name in ("whole", "broken"))
@@ -177,6 +180,7 @@ def test_a_deterministic_run_resumes_and_predicts(any_gpu, even_data, tmp_path, 
 
 
 @pytest.mark.parametrize("method", sorted(CLOSED_FORM))
+@pytest.mark.slow
 def test_a_closed_form_run_reopens_on_a_gpu(any_gpu, even_data, tmp_path, ce4l, method):
     small = ["--bind=RanPACPlugin.size=64"] * (method == "ranpac")
     for device in ("cpu", "cuda"):
@@ -210,6 +214,7 @@ SHIPPED = sorted(file.stem for file in (ROOT / "gin/methods").glob("*.gin"))
 
 
 @pytest.mark.parametrize("method", SHIPPED)
+@pytest.mark.slow
 def test_every_shipped_method_runs_from_the_command_line(any_gpu, even_data, tmp_path, ce4l, method):
     more = [
         "--device=cuda",
@@ -243,6 +248,7 @@ def test_resident_features_are_never_pinned(any_gpu, even_data):
 
 
 @pytest.mark.parametrize(("options", "message"), [({"pin_memory": True}, "cannot pin"), ({"num_workers": 1}, "forked")])
+@pytest.mark.slow
 def test_the_device_refuses_a_loader_of_its_tensors(gpu, options, message):
     with pytest.raises(RuntimeError, match=message):
         list(DataLoader(torch.ones(4, 2).cuda(), **options))

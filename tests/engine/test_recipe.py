@@ -123,6 +123,7 @@ def test_the_scenarios_optimisers(data):
         (partial(lr_scheduler.OneCycleLR, max_lr=0.1), "auto", {"total_steps": 9}, True),
     ],
 )
+@pytest.mark.slow
 def test_a_schedule_equals_a_bare_loop_in_every_task_and_resumes(data, schedule, every, arguments, by_step):
     optimizer, expected = optim.Adam([torch.ones(1, requires_grad=True)], lr=0.02), []
     scheduler = schedule(optimizer, **arguments)
@@ -137,6 +138,7 @@ def test_a_schedule_equals_a_bare_loop_in_every_task_and_resumes(data, schedule,
 
 
 @pytest.mark.parametrize("name", ["Adadelta", "Adafactor", "Adagrad", "Adamax", "ASGD", "NAdam", "RAdam", "RMSprop"])
+@pytest.mark.slow
 def test_torchs_optimisers_restart_and_resume(data, name):
     check_method(Method, [SCENARIOS["recognition"](data, recipe=Recipe(getattr(optim, name)))])
 

@@ -19,6 +19,7 @@ def test_the_table_and_the_walk_cover_all_of_avalanche():
 
 
 @pytest.mark.parametrize(("name", "scenario"), [case for case, works in documented().items() if works == "no"])
+@pytest.mark.slow
 def test_a_part_that_would_be_wrong_gets_one_message(data, name, scenario):
     benchmark = SCENARIOS[scenario](data, tasks=["a", "b", "c"], online=12 if name in ONLINE else None)
     with pytest.raises(InputError, match=r"^Avalanche's \w+ .*docs/avalanche.md.$"):
@@ -75,6 +76,7 @@ def stock_run(data, out, name, binds, epochs=3):
     return run_arguments("recognition", "finetune", data, out / name, *binds, epochs=epochs)
 
 
+@pytest.mark.slow
 def test_stock_parts_run_predict_and_report_from_gin(data, tmp_path, ce4l):
     assert "begins again" not in ce4l(*stock_run(data, tmp_path, "finetune", []))
     plain = weights(load_run(tmp_path / "finetune").model)
@@ -91,6 +93,7 @@ def test_stock_parts_run_predict_and_report_from_gin(data, tmp_path, ce4l):
     assert all(f"| {name}" in report for name in FROM_GIN)
 
 
+@pytest.mark.slow
 def test_an_interrupted_stock_run_begins_again(data, tmp_path, ce4l, monkeypatch):
     ce4l(*stock_run(data, tmp_path / "whole", "replay", FROM_GIN["replay"]))
     interrupt_at(12, monkeypatch)

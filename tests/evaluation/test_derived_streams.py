@@ -121,6 +121,7 @@ def in_pieces(strategy, benchmark, size):
 
 
 @pytest.mark.parametrize("size", [16, 20])  # 48 samples a task: the last piece is full, or not.
+@pytest.mark.slow
 def test_our_methods_act_once_a_task_on_pieces(data, size):
     benchmark = recognition(data)
     made = {name: make(METHODS[name], benchmark) for name in ("vista", "l2p", "er", "ewc", "lwf", "horizon")}

@@ -16,6 +16,7 @@ from helpers import SCENARIOS, make
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)
+@pytest.mark.slow
 def test_scores_do_not_depend_on_the_evaluation_batch_size(data, scenario):
     benchmark = SCENARIOS[scenario](data)
     for experience in benchmark.test_ego_stream:  # Longer experiences, so that segmentation has batches to pad.

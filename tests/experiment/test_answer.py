@@ -107,6 +107,7 @@ def test_a_python_caller_chooses_what_is_said(data, tmp_path, capsys, caplog, le
     assert level == logging.INFO or not printed.err
 
 
+@pytest.mark.slow
 def test_progress_bars_can_be_switched_off(data, tmp_path, monkeypatch):
     monkeypatch.setenv("TQDM_DISABLE", "1")
     command = [sys.executable, "-m", "ce4l_avalanche", *run_arguments("recognition", "finetune", data, tmp_path)]

@@ -88,6 +88,7 @@ def under_plain_names():
 
 
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.slow
 def test_renaming_changes_nothing(tmp_path, under_plain_names, seed):
     if not under_plain_names:
         under_plain_names["found"] = observed(tmp_path / "plain", PLAIN)

@@ -23,6 +23,7 @@ from footage import data_folder
 from helpers import make, read_csv, write_csv
 
 
+@pytest.mark.slow
 def test_loader_workers_on_a_long_video(tmp_path):
     header, *rows = read_csv(data_folder(tmp_path, ["a", "b", "c"], seconds=60) / "videos.csv")
     write_csv(tmp_path / "videos.csv", [[*header, "fps"], *([*row, 25] for row in rows)])
@@ -95,6 +96,7 @@ def save_as_lavila_does(state, path):
     assert b"numpy.core.multiarray" in path.read_bytes()[:100_000]
 
 
+@pytest.mark.slow
 def test_the_full_size_encoder_loads_strictly_and_trains(tmp_path):
     model, state, path = DualEncoder("lavila"), lavila_state(), tmp_path / "lavila.pth"
     assert sum(parameter.numel() for parameter in model.parameters()) == 177_662_977

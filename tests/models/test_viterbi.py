@@ -103,6 +103,7 @@ def test_viterbi_without_the_criterion_says_so(data):
         strategy.train(benchmark.train_stream[0])
 
 
+@pytest.mark.slow
 def test_a_continued_run_keeps_its_counts_and_predicts_with_them(own, data, tmp_path, ce4l):
     aids = ["--bind=ContinualSegmentation.viterbi=True", "--bind=ContinualSegmentation.centre=True"]
     ce4l(*run_arguments("segmentation", "finetune", without(own, "t0"), tmp_path / "old", *aids, epochs=1))

@@ -51,6 +51,7 @@ def no_dropout(monkeypatch):
         ("segmentation", "lwf", "compiled"),
     ],
 )
+@pytest.mark.slow
 def test_a_wrapped_model_learns_and_scores_as_the_plain_one(even_data, no_dropout, scenario, method, wrapper):
     benchmark = SCENARIOS[scenario](even_data, **{"viterbi": True} if scenario == "segmentation" else {})
     found = []

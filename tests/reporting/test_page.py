@@ -39,6 +39,7 @@ def figures_of(root, problems):
     return {drawing.name: drawing.figure for _, drawing in drawings_of(study, method_colours([]), problems)}
 
 
+@pytest.mark.slow
 def test_the_kept_predictions_are_the_models(runs, data):
     kept = read_predictions(runs / "vista0", ["test_ego"])
     assert sorted(sample.video for sample in kept.samples) == ["t0_ego2", "t1_ego2", "t2_ego2"]
@@ -61,6 +62,7 @@ def test_confusion_by_hand():
     np.testing.assert_equal(kept.confusion([0, 1, 3]), [[25, 50, 0, 25], [100, 0, 0, 0], [np.nan] * 4])
 
 
+@pytest.mark.slow
 def test_what_the_figures_show(runs):
     figures = figures_of(runs, [])
     kinds = "curves storage time classes confusion timeline matrices routing subspaces"
@@ -102,6 +104,7 @@ def test_damaged_predictions_cost_only_their_figures(runs, tmp_path, damage):
 
 
 @pytest.mark.pictures
+@pytest.mark.slow
 def test_the_page_in_a_browser(runs, tmp_path, ce4l):
     need(shutil.which("chromium"), "chromium")
     out = shutil.copytree(runs, tmp_path / "runs") / "report"

@@ -126,6 +126,7 @@ def test_methods_tuned_differently_share_a_table(tmp_path, template, ce4l):
     assert "Unless noted: Run.epochs=2, ContinualRecognition.lr=0.02." in markdown(tmp_path)
 
 
+@pytest.mark.slow
 def test_task_orders_are_averaged_and_paired_like_seeds(data, tmp_path, ce4l):
     finals = []
     for order in ("abc", "cba"):
@@ -182,6 +183,7 @@ def test_an_outdated_fragment_goes_and_the_users_files_stay(tmp_path, template, 
 
 
 @pytest.mark.parametrize("variants", [False, True])
+@pytest.mark.slow
 def test_the_work_grows_as_the_runs_do(tmp_path, template, variants):
     """Counted in lines executed, which a busy machine does not change."""
     store(tmp_path, template)
@@ -257,6 +259,7 @@ def test_published_figures_stand_only_beside_the_real_benchmark(tmp_path, templa
 
 
 @pytest.mark.pictures
+@pytest.mark.slow
 def test_names_stay_text_in_every_format(tmp_path, template, ce4l):
     store(tmp_path, template, method="=cmd|_x$")
     ce4l("report", tmp_path)

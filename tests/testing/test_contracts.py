@@ -27,6 +27,7 @@ def test_our_heads_pass():
 
 
 @pytest.mark.parametrize("name", training.BUILT_IN)
+@pytest.mark.slow
 def test_our_methods_pass(name, data):
     scenario = "qa" if name == "AFDPlugin" else "recognition"
     sizes = {"size": 64} if name in ("HorizonPlugin", "RanPACPlugin") else {}
@@ -34,6 +35,7 @@ def test_our_methods_pass(name, data):
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.slow
 def test_our_scenarios_pass(name, data):
     check_scenario(SCENARIOS[name], data)
 
@@ -111,6 +113,7 @@ class Unseeded(training.Method):
         (Unseeded, "with one seed differ"),
     ],
 )
+@pytest.mark.slow
 def test_a_faulty_method_is_named(method, message, data):
     with pytest.raises(AssertionError, match=message):
         check_method(method, [SCENARIOS["recognition"](data)])

@@ -130,6 +130,7 @@ def test_a_prompt_starts_as_its_tokenizer_would_start_it(llama):
     assert FrozenLanguageModel("tiny").prompt("a")[0] == ord("a") + 3  # Its tokenizer only appends an end.
 
 
+@pytest.mark.slow
 def test_replay_sees_a_change_after_the_first_token(data):
     strategy, _, (x, *_) = after_one_task(data, epochs=3)
     model, plugin = strategy.model.eval(), strategy.method
@@ -192,6 +193,7 @@ def test_a_checkpoint_of_the_first_release_keeps_its_ways(data, llama, tmp_path,
     assert ways == restored()[2] == (4, 8, 1)
 
 
+@pytest.mark.slow
 def test_joint_uses_the_video(data):
     benchmark = SCENARIOS["grounding"](data, lr=0.01)
     scores = run_stream(make(JointTraining, benchmark, epochs=15), benchmark)["scores"]["test_ego"]["r1@0.5"]

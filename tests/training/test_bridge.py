@@ -59,6 +59,7 @@ def test_the_paired_task_may_come_last_or_in_pieces(turned):
     assert_close(found[0], found[2], atol=1e-3, rtol=0)
 
 
+@pytest.mark.slow
 def test_the_bridge_resumes_and_goes_on_with_new_classes(turned, tmp_path, ce4l):
     check_method(lambda: HorizonPlugin(size=64), [SCENARIOS["recognition"](turned, later_views="exo")])
     later = ["--bind=Run.later_views='exo'", "--bind=HorizonPlugin.size=256"]
@@ -84,6 +85,7 @@ def test_later_views_without_takes_warns_and_other_takes_make_another_run(data, 
 @pytest.mark.filterwarnings("ignore:later tasks bring")
 @pytest.mark.parametrize("method", [VISTA, SPrompt])
 @pytest.mark.parametrize("scenario", ["recognition", "segmentation"])
+@pytest.mark.slow
 def test_new_classes_are_learned_only_with_the_option(data, scenario, method):
     benchmark = SCENARIOS[scenario](data)
     found = []
@@ -106,6 +108,7 @@ def test_a_frozen_head_and_new_classes_give_a_warning(data, own, tmp_path, ce4l)
     assert "Warning" not in ce4l(*run_arguments("recognition", "vista", data, tmp_path / "b", by_view))
 
 
+@pytest.mark.slow
 def test_the_option_resumes_and_grows(data, own, tmp_path, ce4l):
     benchmarks = [SCENARIOS[name](data) for name in ("planning", "segmentation")]
     check_method(lambda: VISTAPlugin(new_classes=True), benchmarks)

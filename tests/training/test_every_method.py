@@ -119,6 +119,7 @@ def require_sound_scores(benchmark, strategy):
 
 
 @pytest.mark.parametrize(("scenario", "method"), CASES)
+@pytest.mark.slow
 def test_it_acts_and_its_scores_are_sound(request, data, even_data, scenario, method):
     gpu = request.getfixturevalue("gpu") if method in OURS else None
     is_documented = not gpu and scenario in WALKED

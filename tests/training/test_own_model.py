@@ -16,6 +16,7 @@ from helpers import SCENARIOS, same, weights
 
 
 @pytest.mark.parametrize("plugin", ["VISTAPlugin", "SPromptPlugin", "HorizonPlugin", "DERppPlugin"])
+@pytest.mark.slow
 def test_our_plugins_on_a_plain_benchmark_and_your_own_model(plugin):
     centres = 3 * torch.randn(4, 20)
 

@@ -161,12 +161,14 @@ def test_balanced_replay_fills_half_of_each_batch(data):
 
 
 @pytest.mark.parametrize("name", RIVALS)
+@pytest.mark.slow
 def test_each_repeats_and_resumes(data, name):
     check_method(RIVALS[name], [SCENARIOS[scenario](data) for scenario in ("recognition", "segmentation")])
 
 
 @pytest.mark.parametrize("name", RIVALS)
 @pytest.mark.parametrize("scenario", ["segmentation", "anticipation", "planning", "skill", "association"])
+@pytest.mark.slow
 def test_each_runs_wherever_it_has_a_meaning(data, scenario, name):
     benchmark = SCENARIOS[scenario](data)
     strategy = make(Naive, benchmark, plugins=[RIVALS[name]()])
@@ -181,6 +183,7 @@ def test_each_runs_wherever_it_has_a_meaning(data, scenario, name):
 
 
 @pytest.mark.parametrize("name", ["ncm", "slda", "fecam", "ranpac"])
+@pytest.mark.slow
 def test_a_readout_learns_online_and_goes_on_with_new_classes(own, data, tmp_path, ce4l, name):
     online = SCENARIOS["recognition"](data, stream=ByClass(first=3, step=3), online=16)
     assert run_stream(make(Naive, online, plugins=[RIVALS[name]()]), online)["scores"]["test_ego"]["top1"]["final"] > 95

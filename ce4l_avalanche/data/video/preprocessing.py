@@ -30,8 +30,8 @@ class Preprocessing:
     :param mean: for red, green and blue. The default is ImageNet's.
     :param std: likewise.
     :param fill: the colour of any padding, from 0 to 255.
-    :param scaler: "ffmpeg" scales while decoding. "torchvision" is several times slower, and is what features from
-        the first release were made with.
+    :param scaler: "ffmpeg" scales while decoding. "torchvision" is several times slower, and is what features of
+        format 1 were made with.
     """
 
     size: int | tuple[int, int] = 224

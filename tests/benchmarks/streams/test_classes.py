@@ -68,6 +68,7 @@ def relabel_a_test_video(folder):
         *[("planning", "ranpac"), ("planning", "ewc"), ("qa", "afd"), ("moments", "afd")],
     ],
 )
+@pytest.mark.slow
 def test_a_class_that_only_test_has_changes_no_weight(data, own, scenario, method):
     trained = []
     for folder in (data, relabel_a_test_video(own)):

@@ -179,6 +179,7 @@ def test_shots_and_blur(data, seed):
 
 
 @pytest.mark.parametrize("scenario", ["recognition", "segmentation", "skill_rn", "planning", "association", "qa"])
+@pytest.mark.slow
 def test_holdout_takes_whole_videos(own, scenario):
     if scenario == "skill_rn":  # It needs more training videos.
         videos = [[f"v{n}", "a", "ego", "test" if n > 9 else "train", 2] for n in range(12)]
@@ -274,6 +275,7 @@ def test_afd_probes_once_a_task_online(data, monkeypatch):
 
 
 @pytest.mark.parametrize("method", ["derpp", "vista", "ewc"])
+@pytest.mark.slow
 def test_an_online_run_resumes_exactly(data, tmp_path, ce4l, monkeypatch, method):
     def arguments(out):
         return run_arguments("recognition", method, data, tmp_path / out, "--bind=Run.online=16", epochs=7)
@@ -289,6 +291,7 @@ def test_an_online_run_resumes_exactly(data, tmp_path, ce4l, monkeypatch, method
 
 
 @pytest.mark.pictures
+@pytest.mark.slow
 def test_a_stream_from_gin_is_named_everywhere(data, tmp_path, ce4l):
     binds = ["--bind=Run.stream=@ByClass()", "--bind=ByClass.first=5", "--bind=ByClass.step=4"]
     for order in (0, 1):

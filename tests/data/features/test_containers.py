@@ -66,6 +66,7 @@ def take_out(folder):
 
 
 @pytest.mark.parametrize("container", CONTAINERS)
+@pytest.mark.slow
 def test_every_container_gives_the_same_samples(data, own, ce4l, container):
     CONTAINERS[container](own, take_out(own))
     for scenario in ("recognition", "segmentation"):
@@ -139,6 +140,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("message", FAULTS)
+@pytest.mark.slow
 def test_a_faulty_container_is_named(own, ce4l, message):
     FAULTS[message](own, take_out(own))
     with pytest.raises(InputError, match=message):

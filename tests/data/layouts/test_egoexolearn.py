@@ -34,6 +34,7 @@ def label_only(benchmark, stream, metric):
     return mean(task[metric] for task in tasks), pooled[metric]
 
 
+@pytest.mark.slow
 def test_segmentation(tmp_path):
     folder = simulated(tmp_path, "segmentation")
     ego, exo = (benchmarks.ContinualSegmentation(folder, views=view, tasks=[1, 3, 4, 5]) for view in ("ego", "exo"))
@@ -46,6 +47,7 @@ def test_segmentation(tmp_path):
     assert ego.simulated and len(ego.classes) == 28 and "by at most 249 frames" in ego.notes[0]
 
 
+@pytest.mark.slow
 def test_skill(tmp_path):
     benchmark = benchmarks.ContinualSkill(simulated(tmp_path, "skill"), tasks=[1, 2, 3, 4], variant="rn")
     assert sizes(benchmark, "train") == [1246, 1162, 2932, 8382]
@@ -55,6 +57,7 @@ def test_skill(tmp_path):
     assert label_only(benchmark, "unseen_val_ego", "ranking_acc") == (50, 50)
 
 
+@pytest.mark.slow
 def test_anticipation_and_planning(tmp_path):
     folder = simulated(tmp_path, "planning")
     for target, train, val, prior in (("verb", 33496 - 124, 7542 - 11, 26.32), ("noun", 31412 - 100, 6729 - 9, 16.13)):
@@ -73,6 +76,7 @@ def test_anticipation_and_planning(tmp_path):
     assert label_only(ego, "val_ego", "aued")[0] == approx(70.4, abs=1.5)
 
 
+@pytest.mark.slow
 def test_counts_by_task_before_early_windows_are_dropped(monkeypatch):
     monkeypatch.setattr(egoexolearn, "context_span", lambda video, *_: Span(video.features))
     layout = open_layout(shared("egoexolearn"))
@@ -88,12 +92,14 @@ def test_counts_by_task_before_early_windows_are_dropped(monkeypatch):
     assert by_task(verbs, "exo") == [651, 1412, 889, 1169, 1136, 178, 267, 242]
 
 
+@pytest.mark.slow
 def test_narrations():
     records = open_layout(shared("egoexolearn")).association()
     clips = [clip for clip in records.items if clip.split == "train" and clip.task in records.tasks]
     assert (len(clips), len({clip.video.name for clip in clips}), records.official) == (5442, 249, False)
 
 
+@pytest.mark.slow
 def test_questions_and_spans():
     layout = open_layout(shared("egoexolearn"))
     questions, spans = layout.queries("text"), layout.queries("span")
@@ -111,6 +117,7 @@ def annotations(tmp_path):
     return shutil.copytree(shared("egoexolearn"), tmp_path / "copy", ignore=skipped, copy_function=shutil.copyfile)
 
 
+@pytest.mark.slow
 def test_anticipation_after_a_trip_through_a_spreadsheet(annotations):
     clean = digest(open_layout(annotations).anticipation("verb"))
     for number, path in enumerate(sorted((annotations / egoexolearn.ANTICIPATION).glob("*.csv"))):
@@ -136,6 +143,7 @@ def test_anticipation_after_a_trip_through_a_spreadsheet(annotations):
         (f"{egoexolearn.ANTICIPATION}/ego_val_valid.csv", "[93]", "[94]", "anticipation", "line 3: unknown verb id 94"),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_line_is_named(annotations, file, old, new, reader, message):
     edit(annotations / file, old, new)
     layout = open_layout(annotations)
@@ -145,6 +153,7 @@ def test_a_bad_line_is_named(annotations, file, old, new, reader, message):
     assert f"{annotations / file}, {message}" in str(error.value)
 
 
+@pytest.mark.slow
 def test_joint_learns_gtea(tmp_path, ce4l):
     files = "--gin=gin/scenarios/segmentation.gin", "--gin=gin/methods/joint.gin"
     ce4l("run", *files, "--data", shared("gtea-split1"), "--epochs=30", "--out", tmp_path)

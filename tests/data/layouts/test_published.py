@@ -48,6 +48,7 @@ def table(counts):
     return {split: list(found.values()) for split, found in counts.items()}
 
 
+@pytest.mark.slow
 def test_assembly101s_counts(tmp_path, ce4l):
     folder = unpack("assembly101", tmp_path)
     layout = open_layout(folder)
@@ -65,6 +66,7 @@ def test_assembly101s_counts(tmp_path, ce4l):
     assert re.search(r"segmentation.*: cannot run.*TSM features", printed)
 
 
+@pytest.mark.slow
 def test_epic_kitchens_counts(tmp_path):
     rulstm = open_layout(unpack("epic_kitchens", tmp_path))
     assert table(rulstm.counts()) == {"train": [67217, 495, 32, 97, 289, 3568], "val": [9668, 138, 32, 78, 211, 1352]}
@@ -104,6 +106,7 @@ def test_egteas_counts(tmp_path):
         open_layout(folder, split=4)
 
 
+@pytest.mark.slow
 def test_breakfasts_counts(tmp_path):
     layout = open_layout(unpack("breakfast", tmp_path))
     assert table(layout.counts()) == {"train": [1460, 3085477, 9885, 48], "test": [252, 0, 0, 0]}
@@ -193,6 +196,7 @@ def simulated(name, tmp_path, ce4l):
         ("ucf101", "recognition", "features/HandstandPushups/v_HandStandPushups_g01_c01.npy"),
     ],
 )
+@pytest.mark.slow
 def test_horizon_and_er_run_on_stand_ins_with_the_shipped_file(tmp_path, ce4l, name, scenario, container):
     data = simulated(name, tmp_path, ce4l)
     assert (data / container).is_file()
@@ -222,6 +226,7 @@ def number_the_frames(store):
     return last
 
 
+@pytest.mark.slow
 def test_assembly101s_frames_cameras_and_pairing(tmp_path, ce4l):
     data = simulated("assembly101", tmp_path, ce4l)
     kept = ("C10095_rgb", "C10115_rgb")
@@ -276,6 +281,7 @@ def test_epic_kitchens_frames_labels_and_a_videos_csv(tmp_path):
 
 
 @pytest.mark.parametrize(("name", "gin", "tasks"), [("gtea-split1", "gtea", 7), ("salads-split1", "salads", 20)])
+@pytest.mark.slow
 def test_tasks_from_file_names(tmp_path, ce4l, name, gin, tasks):
     data = tmp_path / "download/data"
     data.mkdir(parents=True)

@@ -195,6 +195,7 @@ def test_mq_asks_every_class_of_a_held_out_clip(tmp_path, monkeypatch):
     assert "40 moments reach their clip's end" in " ".join(benchmark.notes)
 
 
+@pytest.mark.slow
 def test_mq_can_be_learned_from_the_video(tmp_path):
     benchmark = SCENARIOS["moments"](write_mq(tmp_path), frames=32, lr=0.01, tasks=["task1"], affordances=False)
     scores = run_stream(make(JointTraining, benchmark, epochs=60), benchmark, ["val_ego"])["scores"]["val_ego"]
@@ -218,6 +219,7 @@ def test_vilcos_rule_for_a_clips_task_by_hand(monkeypatch):
     ("write", "file", "metric"),
     [(write_videoqa, "videoqa", "acc"), (write_nlq, "vilco_nlq", "r1@0.5"), (write_mq, "vilco_mq", "r1x@0.5")],
 )
+@pytest.mark.slow
 def test_each_gin_file_runs_afd_and_reports_the_published_figure(tmp_path, ce4l, write, file, metric):
     data = write(tmp_path / "data")
     assert ": can run" in ce4l("check", data)
@@ -342,6 +344,7 @@ def test_sure_scores_decode_to_their_moments_and_cost_nothing():
     assert spans.moments_loss(logits, true) < 1e-6 < 5 < spans.moments_loss(logits, true[:, 1:])
 
 
+@pytest.mark.slow
 def test_long_clips_are_decoded_a_few_at_a_time(monkeypatch):
     logits, sizes, best_apart = torch.randn(9, 2, 1500), [], spans._best_apart
     monkeypatch.setattr(spans, "_best_apart", lambda *parts: sizes.append(parts[2].numel()) or best_apart(*parts))

@@ -136,6 +136,7 @@ def test_segments_in_a_small_part_of_every_file_get_a_note(data, own):
     assert "seconds and not minutes" in recognition(own).notes[0]
 
 
+@pytest.mark.slow
 def test_copies_are_named_and_near_copies_are_not(own, tmp_path, ce4l):
     rows = np.load(own / "features/t0_ego0.npy")
     change(own / "segments.csv", lambda found: [row for row in found if float(row[2]) < 12])
@@ -149,6 +150,7 @@ def test_copies_are_named_and_near_copies_are_not(own, tmp_path, ce4l):
     assert "t1_exo2 = t0_ego0" in ce4l(*run_arguments("segmentation", "horizon", own, tmp_path / "run"))
 
 
+@pytest.mark.slow
 def test_ucf9s_real_pair_shows_before_there_are_features(ce4l):
     assert "scores: v_Basketball_g03_c01 = v_Basketball_g23_c01." in ce4l("check", shared("ucf9"))
 
@@ -200,6 +202,7 @@ def test_each_layout_has_its_evaluator():
     assert one_frame[0] == 100 != segmentation_scores([[1, 2]], [[1, 2]])["f1@50"]
 
 
+@pytest.mark.slow
 def test_a_stored_run_keeps_its_evaluator_and_reports_keep_the_two_apart(data, tmp_path, ce4l):
     old = shutil.copytree(ROOT / "tests/stored/format1/finished/segmentation-er", tmp_path / "old")
     (tmp_path / "same.gin").write_text((old / "config.gin").read_text())

@@ -62,6 +62,7 @@ def difference(ours, theirs):
 
 
 @pytest.mark.parametrize(("suffix", "options"), MATRIX)
+@pytest.mark.slow
 def test_containers_codecs_and_gop_structures(source, tmp_path, suffix, options):
     ffmpeg("-i", source, *options.split(), path := tmp_path / f"v.{suffix}")
     ours = pictures_at(path)
@@ -72,6 +73,7 @@ def test_containers_codecs_and_gop_structures(source, tmp_path, suffix, options)
 
 @pytest.mark.parametrize("suffix", ["mp4", "mkv"])
 @pytest.mark.parametrize("codec", [HEVC, OPEN_H264, "-c:v libx264 -g 20"])
+@pytest.mark.slow
 def test_cuts_by_stream_copy(source, tmp_path, suffix, codec):
     ffmpeg("-i", source, *codec.split(), tmp_path / "whole.mp4")
     ffmpeg("-ss", 1.0, "-i", tmp_path / "whole.mp4", "-c", "copy", cut := tmp_path / f"cut.{suffix}")
@@ -116,6 +118,7 @@ def test_windows_equal_a_lookup_of_each_moment(seed):
     [(0, 1, -1, 0), (-1, 0, 0, -1), (0, -1, 1, 0), (-1, 0, 0, 1), (1, 0, 0, -1), (0, 1, 1, 0), (0, -1, -1, 0)],
     ids=str,
 )
+@pytest.mark.slow
 def test_turns_and_flips(tmp_path, matrix):
     ffmpeg("-f", "lavfi", "-i", "testsrc2=s=96x64:r=5:d=1", path := tmp_path / "v.mp4")
     content = bytearray(path.read_bytes())
@@ -137,6 +140,7 @@ def test_colour_follows_the_files_tags(tmp_path, tags):
 
 
 @pytest.mark.parametrize("name", ["gopro.mp4", "ucf101-original.avi"])
+@pytest.mark.slow
 def test_real_files(name):
     path = shared("videos") / name
     ours = pictures_at(path, 1)
@@ -149,6 +153,7 @@ def test_real_files(name):
 @pytest.mark.parametrize(
     "name", ["v.mp4", "fast.mp4", "fast.mov", "v.mkv", "v.webm", "v.avi", "v.wmv", "v.flv", "v.ts", "v.mpg"]
 )
+@pytest.mark.slow
 def test_a_file_that_ends_early_is_never_a_shorter_video(tmp_path, name, share):
     options = ["-movflags", "faststart"] if "fast" in name else ["-deadline", "realtime"]
     ffmpeg("-f", "lavfi", "-i", "testsrc2=s=96x64:r=25:d=3", *options, path := tmp_path / name)

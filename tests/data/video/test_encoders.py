@@ -55,6 +55,7 @@ def assert_alike(pipeline, path, pixels, features):
     assert F.cosine_similarity(row, features.flatten(), dim=0) > 0.99
 
 
+@pytest.mark.slow
 def test_dinov2():
     name = "facebook/dinov2-small"
     need_download(name)
@@ -64,6 +65,7 @@ def test_dinov2():
     assert_alike(pipeline_of(f"hf/{name}", fps=0.01), path, pixels["pixel_values"][0], theirs)
 
 
+@pytest.mark.slow
 def test_xclip():
     name = "microsoft/xclip-base-patch32"
     need_download(name)
@@ -109,6 +111,7 @@ def test_code_from_a_hub_is_never_run(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow
 def test_torchvision(wide, tmp_path):
     model = torchvision.models.video.mc3_18().eval()
     torch.save(model.state_dict(), tmp_path / "weights.pt")

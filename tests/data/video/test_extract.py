@@ -94,6 +94,7 @@ def test_windows_by_hand(root, ce4l, options, first, second):
 
 
 @pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.slow
 def test_anticipation_says_when_rows_see_ahead(tmp_path, ce4l, causal):
     root = data_folder(tmp_path / "data", ["a", "b", "c"], seconds=8)
     ce4l("extract", root, WINDOWS, *["--causal"] * causal)
@@ -164,6 +165,7 @@ def test_a_changed_video_is_named_and_a_copied_one_is_not(root, tmp_path, ce4l):
     assert not (root / "features/b.npy").exists()
 
 
+@pytest.mark.slow
 def test_shards_at_once_fill_one_folder(tmp_path, ce4l):
     root = data_folder(tmp_path / "data", list("abcde"))
     shards = [start_command("extract", root, READER, f"--shard={i}/2", log=tmp_path / i) for i in "01"]
@@ -174,6 +176,7 @@ def test_shards_at_once_fill_one_folder(tmp_path, ce4l):
     assert "Write I/N" in ce4l("extract", root, READER, "--shard=3/2", code=2)
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_a_videos_length(tmp_path):
     class Wide(BarReader):
         def forward(self, pixels):
@@ -189,6 +192,7 @@ def test_memory_does_not_grow_with_a_videos_length(tmp_path):
     assert peaks[2] < peaks[1] + 2e6  # Its features take 25 MB, and its pictures 28.
 
 
+@pytest.mark.slow
 def test_the_first_releases_features_are_named_kept_and_redone(tmp_path, ce4l):
     need_download("timm/resnet18.a1_in1k")
     root = shutil.copytree(ROOT / "tests/stored/format1/extracted/data", tmp_path / "data")
@@ -231,6 +235,7 @@ def test_a_bad_encoder_fails_before_anything_is_written(root, tmp_path, ce4l):
     assert not (root / "features/extraction.json").exists()
 
 
+@pytest.mark.slow
 def test_association_on_raw_video_that_decord_gets_wrong(tmp_path):
     header, *listed = read_csv(data_folder(tmp_path, ["a", "b", "c"], seconds=4) / "videos.csv")
     write_csv(tmp_path / "videos.csv", [[*header, "fps"], *([*row, 25] for row in listed)])
@@ -242,6 +247,7 @@ def test_association_on_raw_video_that_decord_gets_wrong(tmp_path):
     assert (found.float() - wanted).abs().mean((2, 3, 4)).max() < 5  # A wrong bar makes 21.
 
 
+@pytest.mark.slow
 def test_real_video_with_real_weights(tmp_path, ce4l):
     source = shared("ucf9")
     need_download("timm/resnet18.a1_in1k")

@@ -282,6 +282,7 @@ def test_a_class_of_the_same_name_from_another_module_is_another_run(mine, data,
     assert (tmp_path / "report/report.md").read_text("utf-8").count("Segmenter.class=") >= 2
 
 
+@pytest.mark.slow
 def test_a_grid_sweeps_references_and_binds_a_class_of_one_method(mine, tmp_path, ce4l):
     file = mine("Run.method = 'mine'", "Run.plugins = [@Forwarding]")
     grid = ["grid", "--scenarios=recognition", "--methods", "er", file, "--dry-run", "--bind=Forwarding.rank=2"]

@@ -43,6 +43,7 @@ def start(ce4l, scenario, method, data, tmp_path, *more, epochs=2):
 
 
 @pytest.mark.parametrize("scenario", ["recognition", "segmentation", "anticipation_verb", "association"])
+@pytest.mark.slow
 def test_horizon_ends_as_if_it_had_had_all_the_tasks(first_week, own, data, tmp_path, ce4l, scenario):
     old = start(ce4l, scenario, "horizon", first_week, tmp_path)
     before = contents(old)
@@ -64,6 +65,7 @@ def test_horizon_ends_as_if_it_had_had_all_the_tasks(first_week, own, data, tmp_
 
 
 @pytest.mark.parametrize("method", ["finetune", "ewc", "lwf", "l2p", "sprompt", "vista", "er", "derpp"])
+@pytest.mark.slow
 def test_every_method_learns_a_third_task_with_new_classes(first_week, own, tmp_path, ce4l, method):
     old = start(
         ce4l,
@@ -88,6 +90,7 @@ def test_every_method_learns_a_third_task_with_new_classes(first_week, own, tmp_
 
 
 @pytest.mark.parametrize(("scenario", "method"), [("segmentation", "derpp"), ("planning", "lwf"), ("qa", "afd")])
+@pytest.mark.slow
 def test_other_heads_grow(first_week, data, tmp_path, ce4l, scenario, method):
     found = continue_run(start(ce4l, scenario, method, first_week, tmp_path, epochs=1), data, tmp_path / "new")
     headline, *_ = found["scores"]["test_ego"].values()
@@ -107,6 +110,7 @@ def test_growth_by_hand():
 
 
 @pytest.mark.parametrize("method", ["vista", "ewc", "er"])
+@pytest.mark.slow
 def test_with_the_same_classes_it_equals_one_run(data, tmp_path, ce4l, monkeypatch, method):
     size = ["--bind=ERPlugin.mem_size=12"] * (method == "er")
     old = start(ce4l, "recognition", method, data, tmp_path, "--bind=Run.tasks=['b']", *size)
@@ -122,6 +126,7 @@ def test_with_the_same_classes_it_equals_one_run(data, tmp_path, ce4l, monkeypat
 
 @pytest.mark.parametrize("scenario", ["recognition", "segmentation", "association"])
 @pytest.mark.parametrize("remove", [without, delete])
+@pytest.mark.slow
 def test_old_tasks_are_scored_where_their_test_data_remains(first_week, own, tmp_path, ce4l, scenario, remove):
     old = start(ce4l, scenario, "horizon", first_week, tmp_path, "--bind=Run.tasks=['b', 'c']")
     remove(own, "t1", *OLD_TRAINING)

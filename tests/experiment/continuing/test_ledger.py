@@ -61,6 +61,7 @@ def test_under_another_name_it_is_known_by_its_rows(start, own, tmp_path, scenar
 
 @pytest.mark.parametrize("scenario", ["recognition", "segmentation", "anticipation_verb"])
 @pytest.mark.parametrize("change", ["label", "features"])
+@pytest.mark.slow
 def test_changed_test_samples_do_not_pass_for_forgetting(start, own, tmp_path, scenario, change):
     old = start("ncm", scenario=scenario)
     rows = read_csv(own / "segments.csv")
@@ -112,6 +113,7 @@ def test_an_old_pair_with_a_trained_clip_never_becomes_unseen(start, data, tmp_p
 
 
 @pytest.mark.parametrize("minutes", [0, 5])
+@pytest.mark.slow
 def test_it_resumes_without_its_parent(start, data, tmp_path, ce4l, monkeypatch, minutes):
     going_on = ["run", "--from", start("derpp"), "--data", data, f"--bind=Run.checkpoint_minutes={minutes}", "--out"]
     ce4l(*going_on, tmp_path / "whole")
@@ -139,6 +141,7 @@ def test_a_state_with_a_key_named_kept_is_no_replay_buffer(own, tmp_path, ce4l):
     assert found["data"]["samples"]["train"] == [0, 0, 48]
 
 
+@pytest.mark.slow
 def test_reports_compare_continued_runs_by_their_whole_history(start, data, own, tmp_path, ce4l):
     study = tmp_path / "study"
     continue_run(start("er", name="er"), data, study / "er")

@@ -6,6 +6,7 @@ import torch
 from ce4l_avalanche.models import heads
 
 
+@pytest.mark.slow
 def test_doctor_compares_every_scenario(any_gpu, ce4l):
     printed = ce4l("doctor", "--speed-ups")
     assert printed.count("ok: the") == 10 and "cuda + joint" in printed
@@ -15,6 +16,7 @@ def test_doctor_compares_every_scenario(any_gpu, ce4l):
 
 
 @pytest.mark.parametrize(("factor", "verdict"), [(1.1, "MISMATCH"), (torch.nan, "MISMATCH"), (None, "FAILED")])
+@pytest.mark.slow
 def test_doctor_fails_on_a_gpu_that_computes_wrongly(gpu, ce4l, monkeypatch, factor, verdict):
     forward = heads.RelationNetwork.forward
     monkeypatch.setattr(heads.RelationNetwork, "forward", lambda net, x: forward(net, x * factor if x.is_cuda else x))
@@ -23,6 +25,7 @@ def test_doctor_fails_on_a_gpu_that_computes_wrongly(gpu, ce4l, monkeypatch, fac
     assert printed.count("ok: the") == 1
 
 
+@pytest.mark.slow
 def test_doctor_without_a_gpu(ce4l):
     assert "nothing is compared" in ce4l("doctor", "--device=cpu", "--scenarios", "planning")
     assert "planning" in ce4l("doctor", "--scenarios", "planing", code=2)

@@ -44,6 +44,7 @@ def labels(answer):
     return answer["label"]
 
 
+@pytest.mark.slow
 def test_exports_run_without_the_package_and_answer_as_predict_does(data, videos, tmp_path, ce4l):
     expected = {}
     for scenario, binds in (("segmentation", ["--bind=ContinualSegmentation.stride=2"]), ("recognition", [])):
@@ -61,6 +62,7 @@ def test_exports_run_without_the_package_and_answer_as_predict_does(data, videos
     assert len({str(answers) for answers in expected.values()}) > 4
 
 
+@pytest.mark.slow
 def test_a_head_that_pools_over_time_exports(data, videos, tmp_path, ce4l):
     files = "--gin=gin/scenarios/edtcn.gin", "--gin=gin/methods/er.gin"
     ce4l("run", *files, f"--data={data}", "--epochs=1", f"--out={tmp_path}/run")
@@ -70,6 +72,7 @@ def test_a_head_that_pools_over_time_exports(data, videos, tmp_path, ce4l):
         assert [run.classes[label] for label in model(torch.from_numpy(np.load(video))).argmax(-1)] == labels(answer)
 
 
+@pytest.mark.slow
 def test_an_exported_forecast_reads_the_last_two_seconds(data, videos, tmp_path, ce4l):
     ce4l(*run_arguments("anticipation_verb", "finetune", data, tmp_path / "run", epochs=1))
     ce4l("export", tmp_path / "run", "--out", tmp_path / "next.pt2")
@@ -94,6 +97,7 @@ def test_subtitles_by_hand():
     )
 
 
+@pytest.mark.slow
 def test_a_player_reads_the_subtitles_and_no_output_overwrites_another(data, tmp_path, ce4l):
     ce4l(*run_arguments("segmentation", "horizon", data, tmp_path / "run"))
     inputs = [tmp_path / name for name in ("a/v.npy", "b/v.npy", "a/v-2.npy", "c/v.npy")]

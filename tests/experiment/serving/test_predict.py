@@ -10,6 +10,7 @@ from helpers import read_csv, results, run_arguments
 
 
 @pytest.mark.pictures
+@pytest.mark.slow
 def test_segments_match_the_runs_own_score_without_the_training_data(own, tmp_path, ce4l):
     (own / "segments.csv").write_text((own / "segments.csv").read_text().replace("step_0", "=1+1"))
     ce4l(*run_arguments("segmentation", "horizon", own, tmp_path / "run", "--bind=Run.tasks=['a']"))
@@ -44,6 +45,7 @@ def test_segments_match_the_runs_own_score_without_the_training_data(own, tmp_pa
         ("qa", "answer", 2),
     ],
 )
+@pytest.mark.slow
 def test_every_scenario_predicts_with_routing_weights(data, tmp_path, ce4l, scenario, key, answers):
     ce4l(*run_arguments(scenario, "vista", data, tmp_path, epochs=1))
     found = load_run(tmp_path).predict([data / "features/t2_ego2.npy", data / "features/t0_ego2.npy"], question="What?")

@@ -42,6 +42,7 @@ def files(data):
 
 
 @pytest.mark.parametrize("name", names("finished"))
+@pytest.mark.slow
 def test_a_finished_run_predicts_and_is_scored_again_from_its_checkpoint(name, data, files, tmp_path, ce4l):
     folder = shutil.copytree(STORED / "finished" / name, tmp_path / name)
     stored = results(folder)
@@ -159,6 +160,7 @@ def test_flags_and_gin_names_stay():
 
 
 @pytest.mark.parametrize(("name", "stored"), results(STORED, "digests.json").items(), ids=lambda value: str(value)[:12])
+@pytest.mark.slow
 def test_the_same_records_have_the_same_digest(name, stored, data):
     folder = {"example": data, "demo": demo_folder()}.get(name) or shared(name)
     assert {scenario: digest(named_scenario(scenario).read(open_layout(folder))) for scenario in stored} == stored

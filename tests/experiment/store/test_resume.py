@@ -52,6 +52,7 @@ CASES += [("skill_rn", "l2p"), ("association", "lwf"), ("grounding", "afd")]
 
 
 @pytest.mark.parametrize(("scenario", "method"), CASES)
+@pytest.mark.slow
 def test_a_killed_run_resumes_exactly(data, tmp_path, ce4l, scenario, method):
     more = [EVERY_STEP, *["--bind=AFDPlugin.growth=1000", "--bind=AFDPlugin.threshold=0"] * (method == "afd")]
     whole, broken = (
@@ -74,6 +75,7 @@ def test_a_killed_run_resumes_exactly(data, tmp_path, ce4l, scenario, method):
     ("scenario", "method"),
     [("planning", "derpp"), ("recognition", "l2p"), ("recognition", "er_ace"), ("skill", "joint")],
 )
+@pytest.mark.slow
 def test_a_long_epoch_is_taken_up_where_it_broke_off(data, tmp_path, ce4l, monkeypatch, scenario, method):
     whole, broken = (
         run_arguments(scenario, method, data, tmp_path / name, "--bind=Run.batch_size=1", epochs=1)
@@ -111,6 +113,7 @@ def test_a_users_plugin_that_watches_epochs_is_saved_between_them(data, tmp_path
 
 
 @pytest.mark.pictures
+@pytest.mark.slow
 def test_scoring_less_often_keeps_the_final_scores(data, tmp_path, ce4l, monkeypatch):
     ce4l(*run_arguments("recognition", "vista", data, tmp_path / "always"))
     arguments = run_arguments("recognition", "vista", data, tmp_path / "seldom", "--bind=Run.score_every=2")
@@ -145,6 +148,7 @@ def test_ctrl_c_or_a_full_disk_leaves_the_last_checkpoint(data, tmp_path, ce4l, 
     assert_same_run(tmp_path / "whole", tmp_path / "broken")
 
 
+@pytest.mark.slow
 def test_the_folder_belongs_to_one_run(own, data, tmp_path, ce4l):
     arguments = run_arguments("recognition", "vista", data, tmp_path / "run")
     ce4l(*arguments)

@@ -45,6 +45,7 @@ def assert_predicts_as_stored(folder, data):
 
 
 @pytest.mark.parametrize("name", names("finished"))
+@pytest.mark.slow
 def test_a_finished_run_predicts_and_is_scored_again(name, data, awkward, tmp_path, ce4l):
     data = awkward if name.startswith("awkward") else data
     folder = shutil.copytree(STORED / "finished" / name, tmp_path / name)
@@ -111,6 +112,7 @@ def test_a_search_goes_on_with_its_objective_and_space(data, tmp_path, ce4l, in_
     ce4l("run", "--gin", folder / "best.gin", "--out", tmp_path / "best")
 
 
+@pytest.mark.slow
 def test_a_grid_knows_its_runs_and_a_report_joins_them_with_new_ones(data, tmp_path, ce4l, in_process):
     folder = shutil.copytree(STORED / "grid", tmp_path / "grid")
     binds = [f"--bind={bind}" for bind in (*TINY, "Run.stream=@ByClass()", "ByClass.first=5", "ByClass.step=2")]

@@ -17,6 +17,7 @@ from helpers import SHRINK, edit, exit_code, results, run_arguments, start_comma
 SMALL = ["--scenarios=recognition", "--epochs=1", "--device=cpu", *(f"--bind={bind}" for bind in SHRINK["recognition"])]
 
 
+@pytest.mark.slow
 def test_the_papers_study(tmp_path, ce4l):
     lines = ce4l("grid", "--preset=paper", "--dry-run", "--out", tmp_path / "runs").splitlines()
     assert lines[-1] == "486 runs: 486 pending" and len(set(lines)) == 487 and not (tmp_path / "runs").exists()
@@ -32,6 +33,7 @@ def test_a_sweep_multiplies_only_the_runs_that_use_it(tmp_path, ce4l):
     assert "rank is 0" in ce4l(*grid, "--sweep=VISTAPlugin.rank=[1, 0]", code=2)
 
 
+@pytest.mark.slow
 def test_one_failure_does_not_stop_the_rest_and_finished_runs_are_skipped(own, tmp_path, ce4l, monkeypatch):
     grid = ["grid", *SMALL, "--methods=finetune", f"--data={own}", f"--out={tmp_path}", "--jobs=2"]
     (tmp_path / "recognition/finetune/exo/seed0").mkdir(parents=True)
@@ -62,6 +64,7 @@ def test_a_grid_overrides_nothing_silently_and_queues_only_what_can_start(data, 
 
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.slow
 def test_stopping_a_grid_stops_its_runs(data, tmp_path, ce4l, stop):
     options = [f"--data={data}", f"--out={tmp_path}", "--epochs=100000", "--seeds", "0", "1", "--device=cpu"]
     first = RunFolder(tmp_path / "recognition/finetune/all/seed0")
@@ -82,6 +85,7 @@ def test_stopping_a_grid_stops_its_runs(data, tmp_path, ce4l, stop):
     assert "2 runs: 1 interrupted, 1 pending" in ce4l("grid", "--status", f"--out={tmp_path}")
 
 
+@pytest.mark.slow
 def test_a_run_that_another_process_holds_has_not_failed(data, tmp_path):
     cell = Cell(tmp_path, run_arguments("recognition", "finetune", data, tmp_path)[1:])
     with RunFolder(tmp_path).locked():

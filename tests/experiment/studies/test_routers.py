@@ -1,8 +1,11 @@
 """`ce4l routers`."""
 
+import pytest
+
 from helpers import results, run_arguments
 
 
+@pytest.mark.slow
 def test_routers_are_compared_without_training_again(data, tmp_path, ce4l):
     for router in ("subspace", "gmm", "oracle"):
         ce4l(

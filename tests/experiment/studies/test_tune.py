@@ -27,6 +27,7 @@ def tune(data, out, *more, holdout=True):
     return ["tune", *options, f"--data={data}", f"--out={out}", "--epochs=6", "--device=cpu", *more]
 
 
+@pytest.mark.slow
 def test_a_search_side_by_side_and_its_best_file_in_run_and_grid(data, tmp_path, ce4l):
     out = tmp_path / "tuned"
     ce4l(*tune(data, out, RATE, "--space=ContinualRecognition.hidden=[8, 16]", "--trials=4", "--jobs=2"))
@@ -47,6 +48,7 @@ def test_a_search_side_by_side_and_its_best_file_in_run_and_grid(data, tmp_path,
     assert "tuned/ego/seed1" in ce4l(*grid)
 
 
+@pytest.mark.slow
 def test_test_videos_have_no_say(own, tmp_path, ce4l, in_process):
     ce4l(*tune(own, tmp_path / "before", RATE, "--trials=2"))
     for file in own.glob("features/*2.npy"):
@@ -55,6 +57,7 @@ def test_test_videos_have_no_say(own, tmp_path, ce4l, in_process):
     assert results(tmp_path / "before", "tune.json")["trials"] == results(tmp_path / "after", "tune.json")["trials"]
 
 
+@pytest.mark.slow
 def test_tuning_on_the_only_held_out_split_is_named(own, tmp_path, ce4l, in_process):
     assert "Score it on test" in ce4l(*tune(own, tmp_path / "with_test", RATE, "--trials=1"))
     (own / "videos.csv").write_text((own / "videos.csv").read_text().replace(",test", ",val"))
@@ -64,6 +67,7 @@ def test_tuning_on_the_only_held_out_split_is_named(own, tmp_path, ce4l, in_proc
     assert "flatters" not in ce4l(*tune(own, tmp_path / "holdout", RATE, "--trials=1"))
 
 
+@pytest.mark.slow
 def test_a_resumed_search_equals_an_unbroken_one(data, tmp_path, ce4l, in_process, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
@@ -113,6 +117,7 @@ def test_without_val_it_asks_for_a_holdout(data, tmp_path, ce4l):
     assert "Run.holdout=0.2" in ce4l(*tune(data, tmp_path, RATE, holdout=False), code=2)
 
 
+@pytest.mark.slow
 def test_no_choice_is_tried_twice(data, tmp_path, ce4l, in_process):
     space = ["--space=ContinualRecognition.hidden=int(1, 3)", "--space=Recipe.clip=[1.0, 2.0]"]
     assert "no more than 6 trials" in ce4l(*tune(data, tmp_path, *space, "--trials=9", "--epochs=1"))

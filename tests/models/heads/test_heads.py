@@ -24,6 +24,7 @@ SMALL = {
 
 
 @pytest.mark.parametrize("name", SMALL)
+@pytest.mark.slow
 def test_a_head_keeps_the_contract_learns_and_predicts(data, tmp_path, ce4l, name):
     kind, sizes = SMALL[name]
     dense = not name.endswith("Probe")
