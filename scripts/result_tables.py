@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-Read = Callable[[Sequence[dict[str, Any]]], float | None]
+from ce4l_avalanche.results import Results
+
+Read = Callable[[Sequence[Results]], float | None]
 """From the results of one seed on each of a table's data sets to a figure."""
 
 
@@ -34,7 +36,7 @@ class Table(NamedTuple):
 def at(metric: str, quantity: str = "final", stream: str | None = None, only: int | None = None) -> Read:
     """The mean over the streams, or one `stream`, and over the data sets, or the `only` one."""
 
-    def read(runs: Sequence[dict[str, Any]]) -> float | None:
+    def read(runs: Sequence[Results]) -> float | None:
         chosen = runs if only is None else [runs[only]]
         streams = [scores for run in chosen for name, scores in run["scores"].items() if stream in (None, name)]
         values = [scores[metric][quantity] for scores in streams]

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..errors import UnavailableError
+from ..errors import UnavailableError, some
 from .audit.features import length_slack
 from .records import Item, Pair, Records, Segment, Span, Timeline, Video, Window
 
@@ -84,7 +84,7 @@ def numbered_segments(named: Sequence[tuple[str, Segment]], videos: int) -> Reco
         records.note(_mostly_trained_on(records.items), "held-out segments lie mostly within training segments")
     trained = {segment.label for segment in records.items if segment.split == "train"}
     untrained = [name for name, index in classes.items() if index not in trained]
-    records.note(len(untrained), f"labels never occur in training: {', '.join(untrained[:5])}")
+    records.note(len(untrained), f"labels never occur in training: {some(untrained)}")
     return records
 
 

@@ -27,8 +27,10 @@ def answer(results: Results, folder: Path) -> str:
         label_only = entries[metric]["label_only_pooled" if how == "pooled" else "label_only"]
         rows[stream] = {name: entry[how] for name, entry in entries.items()}
         rows[stream] |= {"forgetting": entries[metric]["forgetting"], "label_only": label_only}
+    is_whole_split = len(streams) > 1 and headline["streams"] == streams
+    where = headline["split"] if is_whole_split else ", ".join(headline["streams"])
     first = (
-        f"{metric} {'unknown' if value is None else f'{value:.2f}'} on {headline['split']} ({_SUMMARIES[how]}): "
+        f"{metric} {'unknown' if value is None else f'{value:.2f}'} on {where} ({_SUMMARIES[how]}): "
         f"{results['method']} on {results['scenario']}, trained on {results['views']}, seed {results['seed']}"
     )
     if results["upper_bound"] == "oracle":

@@ -50,7 +50,7 @@ class SkillRanker(AdaptedModel):
         if self.training and self.noise:
             ranked = clips.new_zeros(len(clips), 1, 1).index_fill_(0, x.members[:, :2].flatten(), self.noise)
             clips = torch.addcmul(clips, ranked, torch.randn_like(clips[0]))
-        return Features(clips, x.members, routed=2)
+        return Features(self.encoder(clips), x.members, routed=2)
 
     def decode(self, features: Features, x: Any) -> Ranking:
         assert features.members is not None

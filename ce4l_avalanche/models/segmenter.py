@@ -70,7 +70,7 @@ class Segmenter(AdaptedModel):
         if self.centre:
             means = [video[:length].mean(0) for video, length in _videos(values, lengths)]
             values = values - self.centre * torch.stack(means)[:, None]
-        return Features(values, lengths=lengths)
+        return Features(self.encoder(values), lengths=lengths)
 
     def count_labels(self, y: Tensor) -> None:
         assert self.order is not None

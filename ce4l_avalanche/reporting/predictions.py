@@ -1,11 +1,13 @@
 """Reading the predictions that a run keeps in test_predictions.json."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from ..data.records import UNLABELLED
 from ..errors import InputError
 from ..files import read_versioned
 
@@ -40,9 +42,18 @@ class Predictions(NamedTuple):
 
 def _frames(run_lengths: list[list[int]], classes: int) -> np.ndarray:
     labels, lengths = np.array(run_lengths, dtype=int).T
-    if labels.min() < 0 or labels.max() >= classes:
+    if labels[labels != UNLABELLED].min() < 0 or labels.max() >= classes:
         raise ValueError("no such class")
     return np.repeat(labels, lengths)
+
+
+def _joined(parts: Sequence[Sample]) -> Sample:
+    """A stream by class scores a video once for each task, on that task's frames. Those of no task are left out."""
+    longest = max(parts, key=lambda part: len(part.true))
+    true = longest.true.copy()
+    for part in parts:
+        true[: len(part.true)] = np.maximum(true[: len(part.true)], part.true)
+    return Sample(longest.video, longest.predicted[true != UNLABELLED], true[true != UNLABELLED])
 
 
 def read_predictions(folder: Path, streams: Sequence[str]) -> Predictions | None:
@@ -61,4 +72,9 @@ def read_predictions(folder: Path, streams: Sequence[str]) -> Predictions | None
             samples.append(Sample(str(entry["video"]), predicted, true))
     except (KeyError, TypeError, ValueError, AttributeError):
         raise InputError(f"{path}: is damaged. Restore the file.") from None
+    if any(UNLABELLED in sample.true for sample in samples):
+        by_video = defaultdict(list)
+        for sample in samples:
+            by_video[sample.video].append(sample)
+        samples = [_joined(parts) for parts in by_video.values()]
     return Predictions(classes, samples) if samples else None

@@ -27,14 +27,14 @@ def _in_markdown(char: str) -> str:
     return f"\\{char}" if char in "\\`*_[]<>|&$~#!" else char
 
 
-def _templates(escaped: Callable[[str], str], *delimiters: str) -> jinja2.Environment:
+def _templates(escaped: Callable[[str], str], *delimiters: Any) -> jinja2.Environment:
     """Every value is escaped, as in HTML. What a macro gives is `Markup`, and has been."""
 
     def finalize(text: str) -> Markup:
         return text if isinstance(text, Markup) else Markup("".join(map(escaped, " ".join(text.split()))))
 
     options: Any = {"trim_blocks": True, "keep_trailing_newline": True, "autoescape": True, "finalize": finalize}
-    return jinja2.Environment(*delimiters, loader=_LOADER, **options)
+    return jinja2.Environment(*delimiters, **options | {"loader": _LOADER})
 
 
 _LOADER = jinja2.PackageLoader(__package__)

@@ -22,17 +22,20 @@ def _classes_by_task(run: Description) -> dict[str, list[str]]:
 
 
 class Repeat(NamedTuple):
-    """A seed and a task order. Runs are averaged over these, and paired by them."""
+    """A seed, a task order, and whatever the user's parts declare as repeats. Runs are averaged and paired by these."""
 
     seed: int
     order_seed: int
     order: tuple[str, ...]
+    draws: str
 
     @classmethod
     def of(cls, run: Description) -> "Repeat":
         classes = _classes_by_task(run)
         order = tuple("+".join(classes.get(task) or [task]) for task in run["tasks"])
-        return cls(run["seed"], run["order_seed"], order)
+        repeats = [name for name, role in run["roles"].items() if "repeat" in role]
+        draws = [name for name in repeats if name.rpartition(".")[0] in run["users_parts"]]
+        return cls(run["seed"], run["order_seed"], order, listed(only(run["settings"], draws)))
 
 
 @dataclass
@@ -75,7 +78,7 @@ class Study:
         self.metrics = list(dict.fromkeys([headline["metric"], *self.first["scores"][headline["streams"][0]]]))
         self.left_out = 0
         """How many runs have the same row, views and repeat as another."""
-        self._orders_by_seeds = Counter(repeat[:2] for repeat in repeats)
+        self._orders_by_seeds = Counter(seeds_and_order[:2] for seeds_and_order in {repeat[:3] for repeat in repeats})
 
         by_method = defaultdict(list)
         for run in results:
@@ -108,9 +111,12 @@ class Study:
         return metric in self.first["lower_is_better"]
 
     def repeat_name(self, repeat: Repeat) -> str:
+        words = [repeat.draws] if repeat.draws else []
         if self._orders_by_seeds[repeat[:2]] > 1:
-            return f"{repeat.seed} (order {' > '.join(repeat.order)})"
-        return str(repeat.seed) if repeat.order_seed == repeat.seed else f"{repeat.seed} (order {repeat.order_seed})"
+            words.append(f"order {' > '.join(repeat.order)}")
+        elif repeat.order_seed != repeat.seed:
+            words.append(f"order {repeat.order_seed}")
+        return f"{repeat.seed} ({', '.join(words)})" if words else str(repeat.seed)
 
     def repeats_but(self, present: Container[Repeat] = ()) -> list[str]:
         """The names of the first few that are not `present`."""

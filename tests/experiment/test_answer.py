@@ -113,3 +113,8 @@ def test_progress_bars_can_be_switched_off(data, tmp_path, monkeypatch):
     command = [sys.executable, "-m", "ce4l_avalanche", *run_arguments("recognition", "finetune", data, tmp_path)]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0 and "%|" not in done.stderr and done.stdout.startswith("top1")
+
+
+def test_the_headline_names_its_view_if_it_covers_only_one(data, tmp_path, ce4l):
+    printed = ce4l(*run_arguments("recognition", "ncm", data, tmp_path, "--views=ego"))
+    assert f"top1 {results(tmp_path)['scores']['test_ego']['top1']['final']:.2f} on test_ego (" in printed

@@ -101,7 +101,7 @@ def test_a_hook_on_any_layer_is_called_and_changes_nothing(even_data, scenario, 
     inputs = [benchmark.samples.batch(torch.tensor([row]))[0] for row in rows]
     plain = [float_tensors(model(x)) for x in inputs]
     for name, layer in model.named_modules():
-        if list(layer.parameters(recurse=False)):
+        if list(layer.parameters(recurse=False)) or layer is model.encoder:
             calls = []
             with layer.register_forward_hook(lambda *_, calls=calls: calls.append(1)):
                 torch.testing.assert_close([float_tensors(model(x)) for x in inputs], plain, atol=1e-5, rtol=1e-4)

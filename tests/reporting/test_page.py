@@ -132,3 +132,13 @@ def test_the_page_in_a_browser(runs, tmp_path, ce4l):
         links = page.eval_on_selector_all("a.file", "links => links.map(link => link.getAttribute('href'))")
     assert sorted(out / link for link in links) == sorted(out.glob("*/*"))
     assert all(url.startswith(("file:", "data:")) for url in requests)
+
+
+@pytest.mark.slow
+def test_the_kept_predictions_of_a_stream_by_class_are_whole_videos(runs, data, tmp_path, ce4l):
+    ce4l(*run_arguments("segmentation", "horizon", data, tmp_path, "--bind=Run.stream=@ByClass()"))
+    by_class, by_task = (read_predictions(folder, ["test_ego"]) for folder in (tmp_path, runs / "horizon0"))
+    assert len(results(tmp_path, "test_predictions.json")["streams"]["test_ego"]) > 3
+    assert {s.video: s.true.tolist() for s in by_class.samples} == {s.video: s.true.tolist() for s in by_task.samples}
+    predicted, true = by_class.frames()
+    assert 100 * np.mean(predicted == true) == approx(results(tmp_path)["scores"]["test_ego"]["acc"]["pooled"])

@@ -145,4 +145,7 @@ class ByClass(Stream):
                     items.append(replace(item, labels=masked[key].labels, task=names[number]))
             else:
                 items.append(replace(item, task=names[numbers[-1]]))
-        return replace(records, items=items, tasks=list(groups))
+        assigned = replace(records, items=items, tasks=list(groups), notes=list(records.notes))
+        unlearned = sum(item.task == OTHERS and item.split != "train" for item in items)
+        assigned.note(unlearned, "val or test samples have classes that no task brings, which the headline leaves out")
+        return assigned

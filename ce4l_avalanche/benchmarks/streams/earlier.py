@@ -73,7 +73,7 @@ class Earlier:
         added = unscored = 0
         for item in items:
             old = item.task in self.tasks or item.split in shared
-            if not (old and item.task in known) and not moved.isdisjoint(columns.videos(item)):
+            if not moved.isdisjoint(columns.videos(item)):
                 leaked |= moved.intersection(columns.videos(item))
             elif not old:
                 kept.append(item)

@@ -141,6 +141,7 @@ def plan_streams(
         notes.append(f"the stream has only the samples of the benchmark's {', '.join(records.tasks)}")
     columns = Columns(layout)
     assigned = stream.assign(usable, columns, design.order_seed)
+    notes += [note for note in assigned.notes if note not in records.notes]
     if shared := _shared_splits(assigned, earlier):
         notes.append(
             f"no task has {' or '.join(shared)} samples of its own, so all of those are scored after each task"

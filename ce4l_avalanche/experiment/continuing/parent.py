@@ -106,7 +106,7 @@ class Parent:
         roles = settings.roles()
         fixed = {name: value for name, value in now.items() if Role.GOES_ON not in roles[name]}
         if changes := differing(settings.defaults() | self.results["settings"], fixed):
-            cure = "Only the tasks, views, epochs, batch size and learning rates may change."
+            cure = "Only the tasks, views, epochs, batch size and learning rates may change, and what is Role.GOES_ON."
             raise InputError("\n".join([f"{self.path}: was made with other settings.", *changes, cure]))
 
     def require_fit(self, settings: Settings, resolved: Values, benchmark: Benchmark, own: Ledger, out: Path) -> None:

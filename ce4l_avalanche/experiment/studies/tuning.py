@@ -94,8 +94,8 @@ class Tuning:
             varied = [name for name in values if any(other.get(name, values[name]) != values[name] for other in every)]
             for name, role in settings.roles().items():
                 if name in bound + varied and Role.CHOICE not in role:
-                    is_problem = role & (Role.PROBLEM | Role.REPEAT)
-                    why = "decides what the trials learn from or are scored on" if is_problem else "changes no score"
+                    why = "is a seed, an order or a view" if Role.REPEAT in role else "changes no score"
+                    why = "decides what the trials learn from or are scored on" if Role.PROBLEM in role else why
                     raise InputError(
                         f"--space: {name} {why}, so it cannot be tuned. If it is an argument of your own part and a "
                         "choice of model or training, declare it as Annotated[..., Role.CHOICE]."

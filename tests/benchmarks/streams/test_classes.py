@@ -82,6 +82,12 @@ def test_a_class_that_only_test_has_changes_no_weight(data, own, scenario, metho
         assert scores[benchmark.metrics[0].name]["matrix"][-1][0] == 0
 
 
+def test_a_stream_by_class_says_that_it_leaves_such_a_class_out(own, data):
+    said = "12 val or test samples have classes that no task brings, which the headline leaves out"
+    assert said in SCENARIOS["recognition"](relabel_a_test_video(own), stream=ByClass()).notes
+    assert not SCENARIOS["recognition"](data, stream=ByClass()).notes
+
+
 def test_a_loss_of_the_users_still_has_a_logit_for_every_class(own):
     benchmark = SCENARIOS["recognition"](relabel_a_test_video(own), tasks=["a"])
     model = benchmark.make_model()

@@ -13,6 +13,7 @@ from helpers import ROOT, results, run_arguments
 
 KINDS = Role.PROBLEM | Role.CHOICE | Role.REPEAT | Role.RECORD | Role.INCIDENTAL
 PARTS = """
+import torch
 from typing import Annotated
 from ce4l_avalanche import Role
 from ce4l_avalanche.benchmarks import ContinualRecognition
@@ -25,6 +26,14 @@ class Mine(ContinualRecognition):
 class Plugin(Method):
     def __init__(self, weight=1, pace: Annotated[int, Role.GOES_ON] = 1, log: Annotated[str, Role.INCIDENTAL] = "a"):
         super().__init__()
+
+class Noise(Method):
+    def __init__(self, draw: Annotated[int, Role.REPEAT] = 0):
+        super().__init__()
+        self.draw = draw
+
+    def after_training_exp(self, strategy, **kwargs):
+        strategy.model.head.last.bias.data[:] = 100 * (torch.arange(9) == 0) * (1 - 2 * self.draw)
 """
 
 
@@ -80,6 +89,17 @@ def test_resuming_going_on_tuning_and_reports_follow_a_users_roles(mine, tmp_pat
         ce4l(*first[:-1], tmp_path / "runs" / name, f"--bind=Mine.{name}=2")
         ce4l("report", tmp_path / "runs")
         assert (tmp_path / "runs/report/report.md").read_text("utf-8").count("\n## ") == sections
+
+
+def test_a_users_repeats_are_averaged(mine, tmp_path, ce4l):
+    for draw in "01":
+        binds = "--bind=Run.plugins=[@Noise]", f"--bind=Noise.draw={draw}", "--epochs=10"
+        ce4l("run", "--gin", mine, *binds, "--out", tmp_path / "runs" / draw)
+    first, second = (results(tmp_path / "runs" / draw)["headline"]["value"] for draw in "01")
+    ce4l("report", tmp_path / "runs")
+    text = (tmp_path / "runs/report/report.md").read_text("utf-8")
+    assert f"{(first + second) / 2:.1f} ± {abs(first - second) / 2:.1f}" in text and first != second
+    assert "Seeds 0 (Noise.draw=0), 0 (Noise.draw=1)" in text and "Left out" not in text
 
 
 @pytest.mark.parametrize(

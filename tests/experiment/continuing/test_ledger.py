@@ -38,11 +38,11 @@ def test_it_has_a_digest_for_each_sample(start, own, tmp_path):
     assert list(new) == ["b", "c", "a"] and new["b"] == old["tasks"]["b"]
 
 
-@pytest.mark.parametrize("scenario", ["recognition", "segmentation"])
-def test_a_video_that_a_grandparent_trained_on_is_not_scored(data, own, tmp_path, ce4l, scenario):
+@pytest.mark.parametrize(("scenario", "task"), [("recognition", "a"), ("segmentation", "a"), ("recognition", "b")])
+def test_a_video_that_a_grandparent_trained_on_is_not_scored(data, own, tmp_path, ce4l, scenario, task):
     ce4l(*run_arguments(scenario, "ncm", data, tmp_path / "first", "--bind=Run.tasks=['b']"))
     continue_run(tmp_path / "first", data, tmp_path / "second", binds=["Run.tasks = ['c']"])
-    edit(own / "videos.csv", "t1_ego0,b,ego,train", "t1_ego0,a,ego,test")
+    edit(own / "videos.csv", "t1_ego0,b,ego,train", f"t1_ego0,{task},ego,test")
     found = continue_run(tmp_path / "second", own, tmp_path / "third")
     assert "were trained on by an earlier run, and are not scored: t1_ego0" in str(found["data"]["notes"])
     assert "t1_ego0" not in (tmp_path / "third/test_predictions.json").read_text()
