@@ -1,5 +1,6 @@
 # ruff: noqa: E402
 import gc
+import logging
 import os
 import random
 import sys
@@ -15,6 +16,7 @@ import pytest
 import torch
 
 from ce4l_avalanche.cli import main
+from ce4l_avalanche.messages import log
 
 from helpers import ROOT, skip_pictures, write_own_data
 from pretend_gpu import PretendGpu
@@ -32,6 +34,13 @@ def seeded():
     random.seed(0)
     np.random.seed(0)
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def usual_messages():
+    """An example in the manual quietens the logger."""
+    yield
+    log.setLevel(logging.NOTSET)
 
 
 @pytest.fixture(scope="session")
