@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean, pstdev
+from typing import cast
 
 import pandas as pd
 import torch
@@ -48,7 +49,7 @@ def score(by_seed: Sequence[Sequence[Results]], read: Read) -> str:
 
 def costs(by_seed: Sequence[Sequence[Results]]) -> list[str]:
     spent = [results["cost"] for runs in by_seed for results in runs]
-    floats = fmean(cost["storage_floats"] or 0 for cost in spent)
+    floats = fmean(cast(int, cost["storage_floats"]) for cost in spent)
     storage = "all data" if by_seed[0][0]["method"] == "joint" else f"{floats / 1e6:.3g}"
     return [storage, f"{fmean(cost['train_seconds'] for cost in spent):.1f}"]
 

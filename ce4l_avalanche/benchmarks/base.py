@@ -290,12 +290,14 @@ class Benchmark(Streamed):
         if settings.get("classes_as_read") and not self.design.classes_as_read:
             self.design.classes_as_read = True
             if self.n_outputs < len(self.classes) or any(map(is_number, self.classes)):
-                for name in [
-                    name for name in vars(self) if isinstance(getattr(type(self), name, None), cached_property)
-                ]:
-                    delattr(self, name)
+                self._forget_cached()
                 self._build()
                 self.criterion.samples = self.samples
+
+    def _forget_cached(self) -> None:
+        for name in list(vars(self)):
+            if isinstance(getattr(type(self), name, None), cached_property):
+                delattr(self, name)
 
     def parameter_groups(self, model: nn.Module) -> Iterable[Any]:
         """What the optimiser gets: the parameters of `model`, or groups of them with settings of their own."""

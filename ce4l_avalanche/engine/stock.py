@@ -22,7 +22,7 @@ from ..errors import InputError
 from ..models.base import AdaptedModel
 from .loading import Samples
 from .randomness import aside
-from .strategy import Strategy, model_of
+from .strategy import Strategy, model_of, spans_several_gpus
 from .tasks import all_tasks, trains_on_a_piece
 
 # LFLPlugin checks for this base before any hook of ours can run, and fails with no word of explanation.
@@ -237,7 +237,7 @@ def require_possible_in_a_run(kind: type) -> None:
 
 def require_usable_parts(strategy: Strategy, samples: Samples, first: Any = None) -> None:
     """Refuse a stock part that would crash later or give a wrong result. `first` is the first experience."""
-    if len(getattr(strategy.model, "device_ids", None) or ()) > 1 and type(samples).join is not Samples.join:
+    if spans_several_gpus(strategy) and type(samples).join is not Samples.join:
         raise InputError("DataParallel cannot split this scenario's batches among several GPUs. Give it one GPU.")
     for part in (strategy, *strategy.plugins):
         name = _stock_name(type(part))

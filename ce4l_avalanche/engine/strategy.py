@@ -22,6 +22,11 @@ def model_of(strategy: Strategy) -> Any:
     return unwrap(strategy.model)
 
 
+def spans_several_gpus(strategy: Strategy) -> bool:
+    """Whether a wrapper splits each batch among copies of the model."""
+    return len(getattr(strategy.model, "device_ids", None) or ()) > 1
+
+
 def experiences_in_training(strategy: Strategy) -> list[Any]:
     """Joint training takes the whole stream at once, but calls only its first experience the current one."""
     return list(strategy._experiences) if isinstance(strategy, JointTraining) else [strategy.experience]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..engine.arithmetic import adam_step_unless
-from ..engine.strategy import Strategy, model_of
+from ..engine.strategy import Strategy, model_of, spans_several_gpus
 from ..engine.tasks import all_tasks, current_task
 from ..errors import InputError, require_range
 from ..models.slots.adapters import AdapterPool
@@ -39,7 +39,7 @@ class L2PPlugin(SlotMethod):
 
     def after_train_dataset_adaptation(self, strategy: Strategy, **kwargs: Any) -> None:
         model = adapted_model(strategy, self)
-        if len(getattr(strategy.model, "device_ids", None) or ()) > 1:
+        if spans_several_gpus(strategy):
             raise InputError("L2P+ keeps counts in the model, which DataParallel's copies lose. Give it one GPU.")
         if require_free_slot(model, AdapterPool):
             size = self.pool_size or len(all_tasks(current_task(strategy, self)))

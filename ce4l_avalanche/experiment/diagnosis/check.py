@@ -28,7 +28,8 @@ def _counts(items: Sequence[Item], splits: bool = True) -> str:
 
 
 def _notes(records: Records[Any], layout: Layout, overlaps: list[str]) -> list[str]:
-    overlaps += (found := copies(records.items, layout))
+    found = copies(records.items, layout)
+    overlaps.extend(found)
     return records.notes + misspellings(records) + found
 
 

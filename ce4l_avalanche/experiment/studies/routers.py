@@ -56,7 +56,8 @@ def compare_routers(path: Path, binds: Sequence[str] = (), imports: Sequence[str
     if not vista:
         raise InputError(f"{path}: is a run of {results['method']}. Routers are compared on a VISTA run.")
     refuse_unused(settings.unused)
-    fixed = {name: value for name, value in settings.flat().items() if Role.ROUTING not in settings.roles()[name]}
+    roles = settings.roles()
+    fixed = {name: value for name, value in settings.flat().items() if Role.ROUTING not in roles[name]}
     trained = load_settings([folder.config], (), imports, stored=True, **flags).flat()
     if changes := differing(dict.fromkeys(fixed, "not set") | trained, fixed):
         raise InputError("\n".join(["Only VISTAPlugin's routing can change without training again.", *changes]))

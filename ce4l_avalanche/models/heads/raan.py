@@ -28,8 +28,7 @@ class RAAN(nn.Module):
         """
         hidden, by_filter = self.attention_hidden(clips), (BRANCHES * FILTERS, -1)
         if is_hooked(self):
-            return self.attention_out(F.relu(hidden).unflatten(-1, by_filter)).diagonal(dim1=-2, dim2=-1), self.scorer(
-                clips
-            )
+            every_pair = self.attention_out(F.relu(hidden).unflatten(-1, by_filter))  # [..., filters, filters]
+            return every_pair.diagonal(dim1=-2, dim2=-1), self.scorer(clips)
         hidden = F.relu(hidden, inplace=True).unflatten(-1, by_filter)
         return (hidden * self.attention_out.weight).sum(-1) + self.attention_out.bias, self.scorer(clips)
