@@ -48,6 +48,29 @@ def make_parser() -> argparse.ArgumentParser:
         split_option(add)
         add("--layout", metavar="CLASS", help="the layout that reads the folder, if more than one recognises it")
 
+    def column_options(add: Any) -> None:
+        add("--label", metavar="COLUMN", help="the column that has the labels (default: label)")
+        add("--split-column", metavar="COLUMN", help="the column that has train, val and test (default: split)")
+
+    add = command("compare", "run a whole study on a data folder, and print which method is better")
+    add("data", type=Path, metavar="DATA", help="the data folder")
+    add("--out", type=Path, required=True, metavar="DIR", help="for the gin files, the runs and the report")
+    add("--encoder", metavar="NAME", help="first turn the videos into features, as extract does")
+    add("--fps", type=float, help="feature rows a second, with --encoder (default: 5)")
+    add("--scenario", metavar="NAME", help="a bundled name, or a gin file (default: recognition)")
+    add("--by", metavar="COLUMN", help="a task for each value of this column, or 'class' (default: the data's tasks)")
+    add("--methods", nargs="+", metavar="NAME", help="bundled names, or gin files (default: those of ten that suit)")
+    add("--memory", nargs="+", metavar="SIZE", help="budgets that all methods share, or 'none' (default: 8MB)")
+    add("--tune", type=int, metavar="N", help="trials on val for each method (default: 0)")
+    add("--seeds", nargs="+", type=int, metavar="N", help="default: 0 1 2")
+    column_options(add)
+    add("--bind", dest="binds", action="append", metavar="Name.param=value", help="a gin binding; may repeat")
+    add("--features", type=Path, metavar="DIR", help="the features' folder or file, if not in the data folder")
+    split_option(add)
+    add("--epochs", type=int, metavar="N", help="for each task")
+    add("--device", choices=["auto", "cpu", "cuda"], help="default: auto, which takes CUDA if there is one")
+    add("--jobs", type=int, metavar="N", help="runs at a time (default: one for each GPU, or else core, up to 8)")
+
     add = command("run", "train and score one method on one scenario, or resume that")
     add("--gin", action="append", default=[], metavar="FILE", help="a gin file of yours or a bundled one; may repeat")
     add("--from", dest="earlier", metavar="RUN", help="go on from a finished run, with the tasks that are new to it")
@@ -78,6 +101,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("folder", type=Path, metavar="DIR", help="the data folder")
     add("--features", type=Path, metavar="DIR", help="the features' folder or file, if not in the data folder")
     layout_option(add)
+    column_options(add)
 
     add = command("simulate", "write a data folder with stand-in features")
     add("out", type=Path, metavar="OUT", help="a new folder")

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from .arguments import make_parser
-from .errors import InputError, RunError, suggest
+from .errors import InputError, RunError
 from .messages import shown_on_the_terminal
 from .paths import user_path
 
@@ -32,7 +32,8 @@ def _open_layout(arguments: argparse.Namespace) -> Any:
 
     names = Names([], import_asked(arguments.imports))
     layout = names.find(arguments.layout.removeprefix("@"), "--layout") if arguments.layout else None
-    return open_layout(arguments.folder, arguments.features, arguments.split, layout)
+    columns = (getattr(arguments, name, None) for name in ("label", "split_column"))
+    return open_layout(arguments.folder, arguments.features, arguments.split, layout, *columns)
 
 
 def _run(arguments: argparse.Namespace) -> int:
@@ -83,24 +84,14 @@ def _simulate(arguments: argparse.Namespace) -> int:
 
 def _extract(arguments: argparse.Namespace) -> int:
     from .data.audit.folder import audit_extraction
-    from .data.video.extract import Request, extract
-    from .experiment.config.modules import import_asked
-    from .experiment.execution import choose_device
-
-    def find_class(module: str, name: str) -> object:
-        (imported,) = import_asked([module], "--encoder")
-        if not hasattr(imported, name):
-            raise InputError(f"--encoder {module}:{name}: that module has no {name}.{suggest(name, vars(imported))}")
-        return getattr(imported, name)
+    from .data.video.extract import Request
+    from .experiment.extraction import extract_features
 
     if arguments.features:
         arguments.features.mkdir(parents=True, exist_ok=True)
     layout = _open_layout(arguments)
     request = Request(**_given(arguments, *(field.name for field in dataclasses.fields(Request))))
-    if ".py:" in request.encoder:  # It is recorded by its module's name, which holds on any machine.
-        file, _, name = request.encoder.rpartition(":")
-        request.encoder = f"{import_asked([file], '--encoder')[0].__name__}:{name}"
-    done = extract(layout, request, choose_device(arguments.device), find_class)
+    done = extract_features(layout, request, arguments.device)
     print(
         f"{done.extracted} videos extracted, {done.up_to_date} up to date, {len(done.problems)} failed. "
         f"See {layout.features_folder}"
@@ -197,9 +188,24 @@ def _report(arguments: argparse.Namespace) -> int:
     from .reporting.report import write_report
 
     runs, problems = read_runs(arguments.folder)
-    out = write_report(runs, problems, arguments.folder)
-    print(f"Open {out / 'index.html'}. The tables are beside it as Markdown, CSV and LaTeX.")
+    write_report(runs, problems, arguments.folder)
+    print(_way_to_the_report(arguments.folder))
     return 0
+
+
+def _compare(arguments: argparse.Namespace) -> int:
+    from .experiment.studies.compare import Comparison
+    from .reporting.render import as_text
+
+    options = _given(arguments, *(field.name for field in dataclasses.fields(Comparison)))
+    with redirect_stdout(sys.stderr):
+        sections = Comparison(**{name: value for name, value in options.items() if value is not None}).run()
+    print(*map(as_text, sections), _way_to_the_report(arguments.out), sep="\n\n")
+    return 0
+
+
+def _way_to_the_report(folder: Path) -> str:
+    return f"Open {folder / 'report' / 'index.html'}. The tables are beside it as Markdown, CSV and LaTeX."
 
 
 def _doctor(arguments: argparse.Namespace) -> int:
@@ -210,6 +216,7 @@ def _doctor(arguments: argparse.Namespace) -> int:
 
 
 _COMMANDS = {
+    "compare": _compare,
     "run": _run,
     "tune": _tune,
     "check": _check,

@@ -15,6 +15,10 @@ class UnavailableError(InputError):
     """The data is sound, but lacks what a scenario needs."""
 
 
+class UnsuitableError(InputError):
+    """The method cannot work on this scenario, or within this budget."""
+
+
 class RunError(RuntimeError):
     """Work that began with sound input and did not end well."""
 

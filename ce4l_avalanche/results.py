@@ -68,10 +68,24 @@ class Cost(TypedDict):
     parameters: int
     trainable_parameters: int
     storage_floats: int | None
+    storage_bytes: int | None
     train_seconds: float
     eval_seconds: float
     ms_per_batch: float | None
     device: str
+
+
+class Influence(TypedDict):
+    """The headline's split is dealt into parts of whole videos. Where there are few videos, each is a part."""
+
+    unit: str
+    """What stays together: a "video", a "take" or a "group"."""
+    count: int
+    """Of those units."""
+    digest: str
+    """Of the parts. Runs can be paired part by part if it is the same."""
+    shares: list[float]
+    """What each part adds to the headline, which is their mean."""
 
 
 class Description(TypedDict):
@@ -96,6 +110,10 @@ class Description(TypedDict):
     changed: Values
     shared_parts: list[str]
     users_parts: dict[str, str]
+    unused: list[str]
+    """The settings that have no effect on this run's method, or that its budget overrules."""
+    from_budget: Values
+    """What the budget has set in their place."""
     lacked: Values
     """The settings that did not exist when the run began, with the values that keep it as it was."""
     folder: NotRequired[Path]
@@ -116,12 +134,16 @@ class Scoring(TypedDict):
     lower_is_better: list[str]
     cross_view: dict[str, Any]
     excluded: dict[str, Any]
+    held_out: dict[str, dict[str, Any]]
+    """stream -> task -> metric -> score, for a split none of whose tasks is trained on."""
+    score_notes: list[str]
     router: dict[str, Any] | None
     subspace_distances: list[list[float]] | None
 
 
 class Results(Description, Scoring):
     cost: Cost
+    influence: Influence | None
     versions: dict[str, str]
 
 
@@ -139,6 +161,29 @@ def mean_over(scores: Mapping[str, Mapping[str, Entry]], streams: list[str], met
     """None unless every stream has the value, so that a part never passes for the whole."""
     values = [scores.get(stream, {}).get(metric, {}).get(name) for stream in streams]
     return None if None in values else fmean(values)  # type: ignore[arg-type]
+
+
+def has_uneven_tasks(results: Results) -> bool:
+    """Whether the headline is a mean over tasks of which one has at least twice the samples of another."""
+    headline = results["headline"]
+    if not headline or headline["summary"] != "final":
+        return False
+    sizes = ([size for size in results["data"]["samples"].get(stream, ()) if size] for stream in headline["streams"])
+    return any(max(found) >= 2 * min(found) for found in sizes if found)
+
+
+def unseen_tasks(results: Scoring, stream: str) -> dict[str, dict[str, float | None]]:
+    """task -> metric -> final score, for the tasks of a stream's split and view that were never trained on.
+
+    They are kitchens or people, say, of a split that no trained task has samples of, or else the excluded ones.
+    """
+    if stream in results["held_out"]:
+        return results["held_out"][stream]
+    excluded = results["excluded"].get(stream, {"tasks": []})
+    return {
+        task: {metric: entry["matrix"][-1][place] for metric, entry in excluded["scores"].items()}
+        for place, task in enumerate(excluded["tasks"])
+    }
 
 
 def find_headline(

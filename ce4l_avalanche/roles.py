@@ -10,7 +10,7 @@ class Role(Flag):
     """What a setting is for. Declare it on the argument, as in `hidden: Annotated[int, Role.CHOICE] = 64`.
 
     Without one, a scenario's, stream's or layout's argument is `PROBLEM`, and any other part's is `CHOICE`.
-    Whatever the part, `head` is a `CHOICE`, and `lr` and `max_lr` are `CHOICE | GOES_ON`.
+    Whatever the part, `head` is `CHOICE | TRAINING`, and `lr` and `max_lr` are that and `GOES_ON`.
 
     - `PROBLEM` defines the data, the stream or the scoring. Only runs that agree in it share a table.
     - `CHOICE` is a choice of model or training. Only these can be tuned.
@@ -23,6 +23,7 @@ class Role(Flag):
     - `GOES_ON` may be set anew by `ce4l run --from`.
     - `ROUTING` may change after training, in `ce4l routers`.
     - `PROCESSING` is pre- or post-processing. Reports name a method that has it where its scenario has it off.
+    - `TRAINING` matters only to gradient steps, so reports do not list it for a method that takes none.
     - `METHOD` belongs to the method, and not to what all methods share. A run adds it by itself.
     """
 
@@ -34,6 +35,7 @@ class Role(Flag):
     GOES_ON = auto()
     ROUTING = auto()
     PROCESSING = auto()
+    TRAINING = auto()
     METHOD = auto()
 
     def words(self) -> list[str]:
@@ -43,12 +45,13 @@ class Role(Flag):
 
 T = TypeVar("T")
 Choice = Annotated[T, Role.CHOICE]
+Training = Annotated[T, Role.CHOICE | Role.TRAINING]
 Incidental = Annotated[T, Role.INCIDENTAL]
 Routing = Annotated[T, Role.CHOICE | Role.ROUTING]
 Processing = Annotated[T, Role.CHOICE | Role.PROCESSING]
 
-LEARNING_RATE = Role.CHOICE | Role.GOES_ON
-_RESERVED = {"lr": LEARNING_RATE, "max_lr": LEARNING_RATE, "head": Role.CHOICE}
+LEARNING_RATE = Role.CHOICE | Role.GOES_ON | Role.TRAINING
+_RESERVED = {"lr": LEARNING_RATE, "max_lr": LEARNING_RATE, "head": Role.CHOICE | Role.TRAINING}
 """Arguments that mean one thing in every part, also in torch's, which cannot declare it."""
 
 

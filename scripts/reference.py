@@ -18,16 +18,16 @@ PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 PACKAGES = ("", ".benchmarks", ".training", ".models", ".evaluation", ".engine", ".data", ".experiment", ".testing")
 MEMBERS = {
     "Benchmark": """make_model make_optimizer label_only needs read load model_arguments loss outcomes guess predict_one
-        exported kept_labels""",
+        exported kept_labels kept_outcome lead_with""",
     "Stream": "task_of arrange",
     "NewInput": "clip",
-    "Method": "state_dict load_state_dict add_classes storage require_model caveats",
-    "ReplayBuffer": "add sample datasets state_dict load_state_dict",
+    "Method": "state_dict load_state_dict add_classes storage storage_bytes bytes_needed fill require_model caveats",
+    "ReplayBuffer": "add trim sample datasets storage_bytes state_dict load_state_dict",
     "AdaptedModel": "encode shared_parameters distilled least_squares from_scores",
     "Features": "routing_vectors",
     "Slot": "forward after_head",
     "Samples": "join batch",
-    "Layout": "recognises videos segments timelines make_video make_segments make_timelines collecting",
+    "Layout": "recognises videos segments timelines make_video make_segments make_timelines collecting use_label",
     "Encoder": "forward",
     "CheckpointPlugin": "restore",
 }

@@ -102,7 +102,7 @@ def in_process(monkeypatch):
         launch.jobs, launch.stop = 1, lambda: None
         yield launch
 
-    for module in ("tuning", "grid"):
+    for module in ("tuning", "grid", "compare"):
         monkeypatch.setattr(f"ce4l_avalanche.experiment.studies.{module}.launching", launching)
 
 

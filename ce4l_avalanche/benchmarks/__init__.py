@@ -3,10 +3,11 @@
 from ..engine import Acceleration
 from .anticipation import ContinualAnticipation
 from .association import ContinualAssociation
-from .base import Benchmark, NewInput
+from .base import Benchmark
 from .clips import ClipSamples
 from .needs import Needs
 from .planning import ContinualPlanning
+from .predicting import NewInput
 from .recognition import ContinualRecognition
 from .segmentation import ContinualSegmentation
 from .skill import ContinualSkill

@@ -16,8 +16,8 @@ from ..evaluation.scoring import Metric, Outcome, to_numpy
 from ..models.base import AdaptedModel
 from ..models.heads import RelationNetwork
 from ..models.heads.contract import Head
-from ..roles import Choice
-from .base import Folder, Info, NewInput, StreamOptions
+from ..roles import Training
+from .base import Folder, StreamOptions
 from .clips import (
     FORECASTING_RECIPE,
     ClipBenchmark,
@@ -29,6 +29,7 @@ from .clips import (
 )
 from .head_choice import HeadChoice
 from .needs import Needs
+from .predicting import Info, NewInput
 
 
 def _read(layout: Layout, target: str) -> Records[Window]:
@@ -73,8 +74,8 @@ class ContinualAnticipation(ClipBenchmark):
         target: Literal["verb", "noun", "action"] = "verb",
         lr: float = 0.003,
         head: Head | None = None,
-        hidden: Choice[int] = 512,
-        relation: Choice[int] = 256,
+        hidden: Training[int] = 512,
+        relation: Training[int] = 256,
         **options: Unpack[StreamOptions],
     ) -> None:
         require_choice("target", target, ("verb", "noun", "action"))
@@ -88,6 +89,8 @@ class ContinualAnticipation(ClipBenchmark):
         return Needs(partial(_read, **variant))
 
     def load(self, items: Sequence[Window]) -> ClipSamples:
+        if self.layout.evaluator != "egoexolearn" and self.metrics is ContinualAnticipation.metrics:
+            self.lead_with("top5_recall_present")  # As in RULSTM. The other is below 100 for a perfect model.
         hot = np.zeros((len(items), len(self.classes)), dtype=np.float32)
         for row, window in zip(hot, items, strict=True):
             row[list(window.labels)] = 1
@@ -99,6 +102,11 @@ class ContinualAnticipation(ClipBenchmark):
     def loss(self, output: Tensor, y: Tensor) -> Tensor:
         """-sum_c y_c log softmax(z)_c, with y not divided by its sum."""
         return self._cross_entropy(output, y)
+
+    def kept_outcome(self, outcome: Outcome) -> Outcome:
+        """The five likeliest classes, and the true ones."""
+        scores, hot = outcome
+        return np.argsort(-scores, kind="stable")[:5], np.flatnonzero(hot)
 
     def guess(self, train: list[int], rows: list[int]) -> list[Outcome]:
         """The task's five most frequent classes."""

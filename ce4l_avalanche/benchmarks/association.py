@@ -42,8 +42,9 @@ from ..models.dual_encoder import (
 )
 from ..paths import user_path
 from ..roles import Incidental
-from .base import Benchmark, Folder, Info, NewInput, StreamOptions
+from .base import Benchmark, Folder, StreamOptions
 from .needs import Needs
+from .predicting import Info, NewInput
 
 PAPERS_CHECKPOINT = "02dbb9"
 """How the MD5 sum of LaViLa's checkpoint begins, as its file's name says."""

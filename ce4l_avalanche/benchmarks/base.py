@@ -1,7 +1,7 @@
 """The base of every scenario."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
@@ -12,7 +12,6 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor, nn
 
-from ..data.features.cache import resample
 from ..data.layout import Layout
 from ..data.layouts import open_layout
 from ..data.records import Records
@@ -21,12 +20,13 @@ from ..engine.criterion import Criterion
 from ..engine.loading import Samples
 from ..engine.randomness import aside
 from ..engine.recipe import PLAIN, Recipe, own_rate, try_recipe
-from ..errors import InputError
+from ..errors import InputError, require_choice
 from ..evaluation.scoring import Metric, Outcome, Scores, score, to_numpy
 from ..models.base import AdaptedModel
 from ..models.wrapping import unwrap
 from ..results import Summary
 from .needs import Needs
+from .predicting import Info, Predicting
 from .streamed import Streamed
 from .streams import ByClass, ByColumn, Stream
 from .streams.classes import is_number
@@ -34,8 +34,6 @@ from .streams.design import Design
 from .streams.earlier import Earlier
 
 Folder = str | Path | None
-Info = dict[str, Any]
-"""What a run stores for prediction: the result of `Benchmark.prediction_info`."""
 _NO_DATA = Path("no data")
 
 
@@ -56,29 +54,13 @@ class StreamOptions(TypedDict, total=False):
     blur: float | None
     online: int | bool | None
     holdout: float | None
+    label: str | None
+    split_column: str | None
     classes_as_read: bool
     earlier: Earlier | None
 
 
-@dataclass
-class NewInput:
-    """A file to predict on.
-
-    :param path: the file.
-    :param rows: its features [T, C]. They are empty if the model reads video.
-    :param rate: their rows a second, where that is known.
-    """
-
-    path: Path
-    rows: np.ndarray
-    rate: float | None
-
-    def clip(self, steps: int = 5) -> Tensor:
-        """The whole file as one clip [steps, C], like those of `ClipSamples`."""
-        return torch.from_numpy(resample(self.rows, steps, "average"))
-
-
-class Benchmark(Streamed):
+class Benchmark(Streamed, Predicting):
     """An Avalanche benchmark that also knows its model, loss, optimiser and metrics.
 
     A scenario sets `name`, `metrics` and `model_class`, and writes `read`, `load`, `model_arguments` and `loss`.
@@ -100,6 +82,8 @@ class Benchmark(Streamed):
     :param blur: the share of each task's training samples that move to other tasks.
     :param online: `train_stream` gives each task in pieces of this many samples, for one pass. True is `batch_size`.
     :param holdout: the share of the training videos, or of their groups, that become the val split.
+    :param label: the column that has the labels, if not the usual one.
+    :param split_column: the column that says what is train, val and test, if not `split`.
     :param classes_as_read: give every label an output, even one that training lacks; sort names that are numbers as
         text; and read the numbers in `ByClass.order` as indices.
     :param earlier: the run that this one goes on from. `continue_run` gives it.
@@ -152,6 +136,8 @@ class Benchmark(Streamed):
         blur: float | None = None,
         online: int | bool | None = None,
         holdout: float | None = None,
+        label: str | None = None,
+        split_column: str | None = None,
         classes_as_read: bool = False,
         earlier: Earlier | None = None,
     ) -> None:
@@ -160,7 +146,7 @@ class Benchmark(Streamed):
             return
         if self.why_not_by_class and isinstance(stream, ByClass):
             raise InputError(f"ByClass has no meaning for {self.name}: {self.why_not_by_class}. Use another stream.")
-        self.layout = open_layout(demo_folder() if data is None else data, features, split, layout)
+        self.layout = open_layout(demo_folder() if data is None else data, features, split, layout, label, split_column)
         usual_stream = ByClass() if self.layout.by_class else ByColumn()
         self.design = Design(
             stream=usual_stream if stream is None else stream,
@@ -281,6 +267,10 @@ class Benchmark(Streamed):
         """A sample's predicted and true class, or its arrays of them [T], for the report's figures. By default none."""
         return None
 
+    def kept_outcome(self, outcome: Outcome) -> Outcome:
+        """What a run stores of an `outcome` that has no `kept_labels`. Write it if outcomes are large."""
+        return outcome
+
     def pool(self, rows: Sequence[int], outcomes: list[Outcome]) -> list[Outcome]:
         """The `outcomes` of several tasks' `rows`, to be scored together. Write it if tasks share parts of a sample."""
         return outcomes
@@ -318,26 +308,6 @@ class Benchmark(Streamed):
             "extraction": self.layout.extracted.extraction if extracted else None,
         }
 
-    @classmethod
-    def predict_one(cls, model: AdaptedModel, new: NewInput, info: Info) -> dict[str, Any]:
-        """The answer of `ce4l predict` for one file, as JSON values. `info` is what `prediction_info` gave."""
-        raise InputError(f"{cls.__name__} has no predict_one(), so its runs cannot predict. Write it.")
-
-    @classmethod
-    def predict(
-        cls, model: AdaptedModel, inputs: Sequence[NewInput], info: Info, question: str | None
-    ) -> list[dict[str, Any]]:
-        """Write this in place of `predict_one` if an answer needs several files, or the user's `question`.
-
-        It calls the model once for each answer.
-        """
-        return [cls.predict_one(model, new, info) for new in inputs]
-
-    @classmethod
-    def exported(cls, model: AdaptedModel, rows: Tensor, info: Info) -> Tensor:
-        """What `ce4l export` saves: one file's features [T, C], for any T, to its scores. It uses torch alone."""
-        raise InputError(f"{cls.__name__} has no exported(), so its runs cannot be exported. Use load_run(RUN).model.")
-
     # What users call
 
     def make_model(self) -> AdaptedModel:
@@ -356,6 +326,11 @@ class Benchmark(Streamed):
     def headline(self) -> tuple[str, Summary]:
         """The metric by which runs are judged, and whether it is "pooled" or the "final" mean over tasks."""
         return self.metrics[0].name, "pooled" if self.pooled else "final"
+
+    def lead_with(self, metric: str) -> None:
+        """Make the `metric` of this name the first, and so the headline."""
+        require_choice("metric", metric, [known.name for known in self.metrics])
+        self.metrics = sorted(self.metrics, key=lambda known: known.name != metric)
 
     def make_optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
         """The recipe's optimiser for `model`. `criterion` applies the rest of the recipe to it."""

@@ -19,8 +19,9 @@ from ..errors import InputError, require_range
 from ..models.base import range_means
 from ..models.clips import ClipClassifier
 from ..models.heads.relation import FRAMES
-from .base import Benchmark, Folder, Info, NewInput
+from .base import Benchmark, Folder
 from .head_choice import HeadChoice
+from .predicting import Info, NewInput
 
 FORECASTING_RECIPE = Recipe(
     optimizer=partial(torch.optim.SGD, momentum=0.9, nesterov=True, weight_decay=1e-4), schedule=Annealing, clip=20.0

@@ -16,11 +16,12 @@ from ..evaluation.scoring import Metric, Outcome, to_numpy
 from ..models.base import AdaptedModel
 from ..models.heads import RelationNetwork
 from ..models.heads.contract import Head
-from ..roles import Choice
-from .base import Folder, Info, NewInput, StreamOptions
+from ..roles import Training
+from .base import Folder, StreamOptions
 from .clips import FORECASTING_RECIPE, ClipBenchmark, ClipSamples, last_rows, last_window, look_ahead_notes
 from .head_choice import HeadChoice
 from .needs import Needs
+from .predicting import Info, NewInput
 
 PRIOR_DRAWS = 20
 
@@ -55,8 +56,8 @@ class ContinualPlanning(ClipBenchmark):
         *,
         lr: float = 0.003,
         head: Head | None = None,
-        hidden: Choice[int] = 512,
-        relation: Choice[int] = 256,
+        hidden: Training[int] = 512,
+        relation: Training[int] = 256,
         **options: Unpack[StreamOptions],
     ) -> None:
         sizes = {"hidden": hidden, "relation": relation}

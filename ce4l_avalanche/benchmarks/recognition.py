@@ -1,42 +1,62 @@
 """Continual action recognition."""
 
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any, Unpack
+from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any, Literal, Self, Unpack
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from ..data.records import Segment
 from ..engine.recipe import Recipe
-from ..evaluation.metrics import accuracy
+from ..errors import InputError, require_choice, require_range
+from ..evaluation.metrics import accuracy, class_scores, detection_scores
 from ..evaluation.scoring import Metric, Outcome
 from ..models.base import AdaptedModel
 from ..models.heads import RelationNetwork
 from ..models.heads.contract import Head
-from ..roles import Choice
-from .base import Folder, Info, NewInput, StreamOptions
+from ..roles import Choice, Training
+from .base import Folder, StreamOptions
 from .clips import ClipBenchmark, ClipSamples, likeliest_classes, whole_clip
 from .head_choice import HeadChoice
 from .needs import Needs
+from .predicting import Info, NewInput
+
+
+class OneOfTwo(int):
+    """A predicted class, 0 or 1, that also has the model's `odds`: the logarithm of those for class 1."""
+
+    odds: float
+
+    @classmethod
+    def of(cls, odds: float) -> Self:
+        predicted = cls(odds > 0)
+        predicted.odds = odds
+        return predicted
 
 
 class ContinualRecognition(ClipBenchmark):
     """Classify a segment from the means of its five parts. It is not in the paper, so the settings are ours.
 
-    x is [B, 5, C], y [B], and the output [B, classes].
+    x is [B, 5, C], y [B], and the output [B, classes]. The metrics are `top1`, `balanced_acc` and `macro_f1`, and
+    with two classes `auc` and `ap`.
 
     :param data: the data folder. None is the simulated demo.
     :param lr: the learning rate.
     :param head: makes a module from [B, 5, width] to [B, classes]. The default is `RelationNetwork`.
     :param hidden: the default head's channels for each frame.
     :param relation: its channels for each tuple of frames.
+    :param class_weights: how much a sample counts in training, by the name of its class. Any other counts 1.
+        "balanced" gives all classes of the stream the same total.
+    :param positive: of two classes, the name of the one that `ap` looks for. The default is the second.
     :param options: those of `Benchmark`.
     """
 
     name = "recognition"
-    metrics = (Metric("top1", accuracy, better="higher"),)
+    metrics: Sequence[Metric] = (Metric("top1", accuracy, better="higher"),)
     default_recipe = Recipe(restart=True)
 
     def __init__(
@@ -45,10 +65,14 @@ class ContinualRecognition(ClipBenchmark):
         *,
         lr: float = 0.001,
         head: Head | None = None,
-        hidden: Choice[int] = 256,
-        relation: Choice[int] = 128,
+        hidden: Training[int] = 256,
+        relation: Training[int] = 128,
+        class_weights: Choice[Literal["balanced"] | Mapping[str, float] | None] = None,
+        positive: str | int | None = None,
         **options: Unpack[StreamOptions],
     ) -> None:
+        self._class_weights = class_weights
+        self._positive = positive
         sizes = {"hidden": hidden, "relation": relation}
         super().__init__(data, lr, HeadChoice(head, RelationNetwork, sizes, ContinualRecognition), **options)
 
@@ -57,7 +81,49 @@ class ContinualRecognition(ClipBenchmark):
         return Needs(lambda layout: layout.segments())
 
     def load(self, items: Sequence[Segment]) -> ClipSamples:
+        if self.metrics is ContinualRecognition.metrics and type(self).outcomes is ContinualRecognition.outcomes:
+            by_class = [Metric(name, class_scores, better="higher") for name in ("balanced_acc", "macro_f1")]
+            self.metrics = [*self.metrics, *by_class, *self._detection_metrics()]
         return self._clips(items, torch.tensor([segment.label for segment in items]), "average")
+
+    def _detection_metrics(self) -> list[Metric]:
+        if len(self.classes) != 2:
+            if self._positive is not None:
+                raise InputError(f"positive names one of two classes, and this data has {len(self.classes):,}.")
+            return []
+        positive = self.classes[1] if self._positive is None else str(self._positive)
+        require_choice("positive", positive, self.classes)
+        if self._positive is None:
+            self.notes.append(f"ap looks for the class {positive!r}. ContinualRecognition.positive can name the other")
+        scores = partial(self._detection, positive)
+        return [Metric(name, scores, better="higher") for name in ("auc", "ap")]
+
+    def _detection(self, positive: str, predictions: Sequence[int], targets: Sequence[int]) -> dict[str, float]:
+        """A guess that saw no video has no odds, and so ranks all samples alike."""
+        sign = 1 if positive == self.classes[1] else -1
+        odds = [sign * getattr(predicted, "odds", 0.0) for predicted in predictions]
+        return detection_scores(odds, [self.classes[target] == positive for target in targets])
+
+    @cached_property
+    def _weights(self) -> Tensor | None:
+        """[classes]"""
+        if self._class_weights is None:
+            return None
+        if self._class_weights == "balanced":
+            counts = Counter(self.classes[self.items[row].label] for row in self.training_rows())
+            weights = {name: counts.total() / (len(counts) * count) for name, count in counts.items()}
+        elif isinstance(self._class_weights, Mapping):
+            weights = {str(name): weight for name, weight in self._class_weights.items()}
+        else:
+            raise InputError(f"class_weights is {self._class_weights!r}. Give 'balanced', or a dict by class name.")
+        for name, weight in weights.items():
+            require_choice("A class in class_weights", name, self.classes)
+            require_range(0, **{f"The weight of {name!r}": weight})
+        return torch.tensor([float(weights.get(name, 1)) for name in self.classes])
+
+    def model_arguments(self) -> dict[str, Any]:
+        weights = {} if self._weights is None else {"class_weights": self._weights[: self.n_outputs].tolist()}
+        return super().model_arguments() | weights
 
     def sample_class(self, row: int) -> int:
         return self.items[row].label
@@ -66,9 +132,14 @@ class ContinualRecognition(ClipBenchmark):
         return (self.items[row].label,)
 
     def loss(self, output: Tensor, y: Tensor) -> Tensor:
-        return self._cross_entropy(output, y)
+        if self._weights is None:
+            return self._cross_entropy(output, y)
+        self._weights = self._weights.to(output.device)
+        return self._cross_entropy(output, F.one_hot(y, len(self._weights)) * self._weights)
 
     def outcomes(self, output: Tensor, y: Tensor, rng: np.random.Generator) -> list[Outcome]:
+        if output.shape[1] == 2:
+            return list(zip(map(OneOfTwo.of, (output[:, 1] - output[:, 0]).tolist()), y.tolist(), strict=True))
         return list(zip(output.argmax(1).tolist(), y.tolist(), strict=True))
 
     def kept_labels(self, outcome: Outcome) -> Outcome:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any, Literal, Unpack
+from typing import Any, Literal, Unpack, get_args
 
 import numpy as np
 import torch
@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from ..data.features.cache import store_timelines
-from ..data.records import UNLABELLED, Timeline
+from ..data.overlaps import Overlap
+from ..data.records import UNLABELLED, Records, Timeline
 from ..engine.loading import Samples
 from ..engine.recipe import Recipe
 from ..errors import InputError, require_choice, require_range, suggest
@@ -22,10 +23,11 @@ from ..models.base import AdaptedModel
 from ..models.heads import MSTCN
 from ..models.heads.contract import Head
 from ..models.segmenter import PADDING_LABEL, Padded, Segmenter, segmentation_loss
-from ..roles import Choice, Processing
-from .base import Benchmark, Folder, Info, NewInput, StreamOptions
+from ..roles import Processing, Training
+from .base import Benchmark, Folder, StreamOptions
 from .head_choice import HeadChoice
 from .needs import Needs
+from .predicting import Info, NewInput
 
 PAPER_RATE = 5
 TASKS_PICTURED = 8
@@ -37,6 +39,7 @@ class TimelineSamples(Samples):
     def __init__(self, timelines: Sequence[Timeline], stride: int) -> None:
         stored, starts = store_timelines(timelines, stride)
         self.values = stored.values
+        self.float_bytes = stored.values.element_size()
         self.checksum = stored.checksum
         self.stride = stride
         self.starts = [starts[timeline.video.features] for timeline in timelines]
@@ -86,6 +89,8 @@ class ContinualSegmentation(Benchmark):
     :param background: a class, by name or index, to leave out of Edit and F1. The default is the evaluator's.
     :param evaluator: "mstcn" leaves out the class named background, and counts a video's last frame in its last
         segment. "egoexolearn" does neither. "auto" is the second on EgoExoLearn, and otherwise the first.
+    :param overlap: where segments of different classes overlap, whether the one that starts "later" or the
+        "shorter" one gives the label. Without it, such data is refused.
     :param lr: the learning rate.
     :param smoothing: the weight of the loss on changes between neighbouring steps.
     :param head: makes a module from [B, T, width] to [B, T, classes] or [B, stages, T, classes]. Every stage is
@@ -114,17 +119,19 @@ class ContinualSegmentation(Benchmark):
         stride: int | None = None,
         background: int | str | None = None,
         evaluator: Literal["auto", "mstcn", "egoexolearn"] = "auto",
+        overlap: Overlap | None = None,
         lr: float = 5e-4,
-        smoothing: Choice[float] = 0.15,
+        smoothing: Training[float] = 0.15,
         head: Head | None = None,
-        stages: Choice[int] = 4,
-        layers: Choice[int] = 10,
-        channels: Choice[int] = 64,
+        stages: Training[int] = 4,
+        layers: Training[int] = 10,
+        channels: Training[int] = 64,
         centre: Processing[bool | float] = False,
         viterbi: Processing[bool] = False,
         **options: Unpack[StreamOptions],
     ) -> None:
         require_choice("evaluator", evaluator, ("auto", "mstcn", "egoexolearn"))
+        require_choice("overlap", overlap or "later", get_args(Overlap))
         require_range(1, stride=stride)
         require_range(0, lr=lr, smoothing=smoothing)
         require_range(0, 1, centre=centre)
@@ -133,6 +140,7 @@ class ContinualSegmentation(Benchmark):
         self._stride = stride
         self._background = background
         self._evaluator = evaluator
+        self._overlap = overlap
         self._smoothing = smoothing
         sizes = {"stages": stages, "layers": layers, "channels": channels}
         self._head = HeadChoice(head, MSTCN, sizes, ContinualSegmentation)
@@ -141,6 +149,10 @@ class ContinualSegmentation(Benchmark):
     @classmethod
     def needs(cls, **variant: Any) -> Needs:
         return Needs(lambda layout: layout.timelines())
+
+    def _read_records(self) -> Records[Any]:
+        self.layout.overlap = self._overlap
+        return super()._read_records()
 
     def classes_taught(self, item: Timeline) -> Sequence[int]:
         return item.class_ids()

@@ -21,9 +21,10 @@ from ..evaluation.scoring import Metric, Outcome
 from ..models.base import AdaptedModel
 from ..models.heads.raan import RAAN
 from ..models.ranker import ClipPairs, Ranking, SkillRanker, Variant, skill_loss
-from ..roles import LEARNING_RATE, Choice
-from .base import Benchmark, Folder, Info, NewInput, StreamOptions
+from ..roles import LEARNING_RATE, Training
+from .base import Benchmark, Folder, StreamOptions
 from .needs import Needs
+from .predicting import Info, NewInput
 
 CLIP_STEPS = 10
 
@@ -125,8 +126,8 @@ class ContinualSkill(Benchmark):
         variant: Variant = "raan",
         lr: float = 1e-4,
         attention_lr: Annotated[float, LEARNING_RATE] = 1e-5,
-        noise: Choice[float] = 0.01,
-        hidden: Choice[int] = 256,
+        noise: Training[float] = 0.01,
+        hidden: Training[int] = 256,
         **options: Unpack[StreamOptions],
     ) -> None:
         require_choice("variant", variant, ("raan", "rn", "tl"))

@@ -82,6 +82,7 @@ class Streamed(CLScenario):
         self.views = sorted(set(plan.views).union(*plan.task_views.values()), key=natural)
         """Those that the model is trained on, here or in an earlier run."""
         self.shared_splits = plan.shared_splits
+        self.held_out_tasks = plan.held_out_tasks
         self.classes = records.classes
         self.notes = records.notes + plan.notes + self._feature_notes
         self.items: list[Any] = plan.items

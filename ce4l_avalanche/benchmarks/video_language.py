@@ -20,9 +20,10 @@ from ..models.language.frozen import language_model as load_language_model
 from ..models.language.model import Answers, Asked, Form, Reply, VideoLanguageModel, span_loss, token_loss
 from ..models.language.spans import best_moments, best_spans, moments_loss
 from ..roles import Choice
-from .base import Benchmark, Folder, Info, NewInput, StreamOptions
+from .base import Benchmark, Folder, StreamOptions
 from .blind import BlindModel
 from .needs import Needs
+from .predicting import Info, NewInput
 from .queries import QuerySamples
 
 MAX_FRAMES = 4096

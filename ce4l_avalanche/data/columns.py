@@ -54,4 +54,5 @@ class Columns:
 
 
 def _of_video(video: Video) -> dict[str, str]:
-    return {name: _plain(value) for name, value in video.columns.items()} | {"video": video.name}
+    take = {"take": video.take} if video.take else {}
+    return take | {name: _plain(value) for name, value in video.columns.items()} | {"video": video.name}

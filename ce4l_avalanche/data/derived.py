@@ -69,6 +69,22 @@ def _mostly_trained_on(segments: Sequence[Segment]) -> int:
     return count
 
 
+def _spans_with_several_labels(segments: Sequence[Segment]) -> list[str]:
+    first: dict[object, Segment] = {}
+    clashes: dict[object, str] = {}
+    for segment in segments:
+        place = segment.video.name, segment.seconds or segment.span
+        if first.setdefault(place, segment).label != segment.label:
+            clashes.setdefault(place, segment.span.where)
+    if not clashes:
+        return []
+    return [
+        f"{len(clashes):,} spans have two labels or more (first: {next(iter(clashes.values()))}). Recognition scores "
+        "a clip for each label, and only one of them can be right. Give each kind of label a column of its own, and "
+        "choose one with Run.label"
+    ]
+
+
 def numbered_segments(named: Sequence[tuple[str, Segment]], videos: int) -> Records[Segment]:
     """Give each (class name, segment) its class index, by the names' order. `videos` is how many are listed."""
     classes = {name: index for index, name in enumerate(sorted({name for name, _ in named}))}
@@ -82,6 +98,7 @@ def numbered_segments(named: Sequence[tuple[str, Segment]], videos: int) -> Reco
     records.note(shared, "videos have both training and held-out segments")
     if shared:
         records.note(_mostly_trained_on(records.items), "held-out segments lie mostly within training segments")
+    records.notes += _spans_with_several_labels(records.items)
     trained = {segment.label for segment in records.items if segment.split == "train"}
     untrained = [name for name, index in classes.items() if index not in trained]
     records.note(len(untrained), f"labels never occur in training: {some(untrained)}")
@@ -101,21 +118,6 @@ def segments_of(timelines: Records[Timeline], background: int | None) -> Records
                 seconds = (start / video.rate, stop / video.rate) if video.rate else None
                 items.append(Segment(*video.place, video, span, seconds, label, timelines.classes[label]))
     return Records(items, timelines.classes, timelines.tasks, timelines.notes)
-
-
-def paint(video: Video, segments: Sequence[Segment], rows: int) -> Timeline:
-    """A video's segments, in the order of time, as a label for each row. Rows between them get -1."""
-    for earlier, later in itertools.pairwise(segments):
-        end = earlier.seconds[1] if earlier.seconds else earlier.span.stop or 0
-        start = later.seconds[0] if later.seconds else later.span.start
-        if end > start + 1e-6:
-            raise UnavailableError(
-                f"{later.span.where}: overlaps {earlier.span.where}. A frame can have only one label."
-            )
-    labels = np.full(rows, -1, dtype=np.int32)
-    for segment in segments:
-        labels[segment.span.start : segment.span.stop] = segment.label
-    return Timeline(*video.place, video, labels, segments[0].span.where)
 
 
 def fill_gaps(painted: Records[Timeline], background: int | None) -> None:

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from ..errors import InputError, UnavailableError
-from . import derived
+from . import derived, overlaps
 from .audit.features import length_problems, span_problems, survey
 from .features.containers import open_features
 from .features.facts import facts_of
@@ -88,6 +88,8 @@ class Layout:
         """Whether the classes are just the labels that occur, in the order of their names, and no stated list."""
         self.asks_for_trained_classes = False
         """Whether questions that are made for training may name only classes that training shows."""
+        self.overlap: overlaps.Overlap | None = None
+        """Which label `timelines` takes where segments of different classes overlap. Without a rule, it refuses."""
         self.finished_tasks: set[str] = set()
         self.finished_videos: set[str] = set()
         """Those of an earlier run. Their files may be gone."""
@@ -116,9 +118,11 @@ class Layout:
         """A class for each feature row, from `make_timelines`. By default, the segments on a background."""
         segments = self.segments()
         painted = Records[Timeline]([], segments.classes, segments.tasks, segments.notes)
-        for video, group in derived.by_video(segments).items():
+        grouped = derived.by_video(segments)
+        painted.notes += overlaps.review(grouped.values(), self.overlap)
+        for video, group in grouped.items():
             with self.collecting():
-                painted.items.append(derived.paint(video, group, self._count_rows(video, group)))
+                painted.items.append(overlaps.paint(video, group, self._count_rows(video, group), self.overlap))
         derived.fill_gaps(painted, self.background(segments.classes))
         return painted
 
@@ -329,6 +333,14 @@ class Layout:
 
     def use_views(self, names: Sequence[str]) -> None:
         """Told the `names` of the views that a run asks for, before anything is read, for data with finer ones."""
+
+    def use_label(self, column: str) -> None:
+        """Told `Run.label` before anything is read. Write it if the data has several kinds of label."""
+        raise InputError(f"{self.root}: {self.name} has one kind of label, so it cannot use {column!r}.")
+
+    def use_split_column(self, column: str) -> None:
+        """Likewise `Run.split_column`: the `column` that says which samples are train, val and test."""
+        raise InputError(f"{self.root}: {self.name} takes its splits from no column, so it cannot use {column!r}.")
 
     def counts(self) -> dict[str, dict[str, int]]:
         """For `ce4l check`: what each split holds as the files state it, such as {"train": {"segments": 4820}}."""

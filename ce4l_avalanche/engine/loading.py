@@ -21,6 +21,8 @@ class Samples(Dataset):
     device = torch.device("cpu")
     fixed_shapes = False
     """Set for a GPU, where a batch's shape should not depend on which samples are in it."""
+    float_bytes = 4
+    """What a float of a sample would take in a method's memory, with nothing lost."""
     checksum = 0
     """A CRC-32 of the features, by which a stored run notices that they have changed."""
 

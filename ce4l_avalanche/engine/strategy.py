@@ -62,6 +62,11 @@ def caveats_of(strategy: Strategy, benchmark: Any) -> list[str]:
     return [caveat for method in methods for caveat in method.caveats(benchmark)]
 
 
+def takes_steps(strategy: Strategy) -> bool:
+    """False if one of its plugins stops all gradient steps. See `Method.takes_steps`."""
+    return all(getattr(plugin, "takes_steps", True) for plugin in strategy.plugins)
+
+
 def keep_optimizer_state(strategy: Strategy) -> None:
     """Avalanche clears the optimiser's state before the first task that it sees, which would undo a restore."""
     strategy.optimized_param_id = {}

@@ -10,9 +10,11 @@ from .segmentation import segmentation_scores
 
 if TYPE_CHECKING:
     from .evaluator import ce4l_evaluator, ce4l_metrics
+    from .wandb_logger import WandBLogger
 
 __all__ = [
     "Metric",
+    "WandBLogger",
     "ce4l_evaluator",
     "ce4l_metrics",
     "continual_summary",
@@ -28,6 +30,6 @@ def __getattr__(name: str) -> Any:
     """Avalanche takes seconds to import, and the metric functions do not need it."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from . import evaluator
+    from . import evaluator, wandb_logger
 
-    return getattr(evaluator, name)
+    return getattr(wandb_logger if name == "WandBLogger" else evaluator, name)

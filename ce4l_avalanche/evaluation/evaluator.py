@@ -1,6 +1,7 @@
 """The ready-made evaluation plugin."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from ..results import Scoring, find_headline
 from .continual import cross_view_summary
 from .plugins import LossMetric, ScoreMetric
 from .routing import RouterMetric
-from .scoring import Scored
+from .scoring import Scored, Scores, score
 
 
 def ce4l_metrics(benchmark: Scored) -> list[PluginMetric]:
@@ -31,6 +32,14 @@ class Evaluator(SparingEvaluationPlugin):
         self.scores: ScoreMetric = self.metrics[0]
         self.router: RouterMetric = self.metrics[1]
 
+    def _held_out(self, stream: str) -> dict[str, Scores | None]:
+        """The scores of each task, such as an unseen kitchen, of a stream whose matrix has one column for them all."""
+        outcomes = self.scores.outcomes.get(stream, {}).get(0, ())
+        by_task = defaultdict(list)
+        for row, outcome in zip(next(iter(self.benchmark.rows[stream].values())), outcomes, strict=False):
+            by_task[self.benchmark.held_out_tasks[row]].append(outcome)
+        return {task: score(self.benchmark.metrics, found) for task, found in sorted(by_task.items())}
+
     def results(self) -> Scoring:
         """Everything scored so far, in the form of results.json."""
         record = self.scores.record
@@ -43,6 +52,7 @@ class Evaluator(SparingEvaluationPlugin):
         }
         lower_is_better = [metric.name for metric in self.benchmark.metrics if metric.lower_is_better]
         own = {key: streams[name] for name, key in keys.items()}
+        shared = [name for name, key in keys.items() if key.split in self.benchmark.shared_splits and not key.kind]
         return {
             "headline": find_headline(scores, keys, self.benchmark.views, *self.benchmark.headline),
             "scores": scores,
@@ -52,6 +62,8 @@ class Evaluator(SparingEvaluationPlugin):
             "lower_is_better": lower_is_better,
             "cross_view": cross_view_summary(own, self.benchmark.views, lower_is_better),
             "excluded": excluded,
+            "held_out": {name: self._held_out(name) for name in shared},
+            "score_notes": record.notes(),
             "router": self.router.routing or None,
             "subspace_distances": self.router.subspace_distances,
         }

@@ -17,9 +17,14 @@ MAX_TICKS = 20
 _plain_text = matplotlib.rc_context({"text.parse_math": False, "font.size": 9})
 
 
+def shortened(name: str, most: int = 24) -> str:
+    """A long name would leave no room for its plot. Names often differ only at their ends, so both ends stay."""
+    return name if len(name) <= most else f"{name[: most - 9]}…{name[-8:]}"
+
+
 def _ticks(names: Sequence[str]) -> tuple[range, Sequence[str]]:
     step = max(1, -(-len(names) // MAX_TICKS))
-    return range(0, len(names), step), names[::step]
+    return range(0, len(names), step), [*map(shortened, names[::step])]
 
 
 class Grid(NamedTuple):
@@ -40,7 +45,7 @@ def heat_maps(grids: Mapping[str, Grid], axes: tuple[str, str], scale: str, top:
     down = -(-len(grids) // across)
     figure = Figure((side * across + 1.2, (side - 0.3) * down + 0.3), layout="constrained")
     for place, (title, grid) in enumerate(grids.items(), 1):
-        plot = figure.add_subplot(down, across, place, title=title)
+        plot = figure.add_subplot(down, across, place, title=shortened(title, 44))
         image = plot.imshow(arrays[title], cmap="viridis", aspect="auto", vmin=low, vmax=high, interpolation="none")
         plot.set_xticks(*_ticks(grid.columns), rotation=40, ha="right", fontsize=7)
         plot.set_yticks(*_ticks(grid.rows), fontsize=7)
@@ -66,11 +71,15 @@ def timelines(strips: Mapping[str, np.ndarray], classes: Sequence[str], rate: fl
         names, starts, ends = runs(labels)
         bars = np.stack([starts, ends - starts], 1) / (rate or 1)
         plot.broken_barh(bars.tolist(), (row - 0.42, 0.84), facecolors=palette[names % len(palette)])
-    plot.set_yticks(range(len(strips)), list(strips))
+    plot.set_yticks(range(len(strips)), [shortened(name, 36) for name in strips])
     plot.set(xlabel="seconds" if rate else "frames", ylim=(len(strips) - 0.5, -0.5), xmargin=0)
     patches = [Patch(color=palette[label % len(palette)]) for label in shown]
     figure.legend(
-        patches, [f" {classes[label]}" for label in shown], loc="outside lower center", ncols=6, frameon=False
+        patches,
+        [f" {shortened(classes[label], 20)}" for label in shown],
+        loc="outside lower center",
+        ncols=6,
+        frameon=False,
     )
     return figure
 
@@ -91,7 +100,7 @@ def residual_plot(distances: Mapping[str, np.ndarray], adapters: Sequence[str], 
     figure = Figure((max(4.5, 2.8 * columns), 2.4 * rows + 0.4), layout="constrained")
     figure.suptitle(title)
     for index, (task, values) in enumerate(distances.items(), 1):
-        plot = figure.add_subplot(rows, columns, index, title=f"samples of {task}")
+        plot = figure.add_subplot(rows, columns, index, title=f"samples of {shortened(task)}")
         plot.boxplot(values, showfliers=False)
-        plot.set_xticks(range(1, len(adapters) + 1), adapters, rotation=40, ha="right")
+        plot.set_xticks(range(1, len(adapters) + 1), [*map(shortened, adapters)], rotation=40, ha="right")
     return figure

@@ -1,5 +1,6 @@
 """Scores for classes, ranking, anticipation, planning and grounding."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,6 +14,23 @@ PLAN_SAMPLES = 5
 def accuracy(predictions: Sequence[object], targets: Sequence[object]) -> float:
     """The share of the predictions that equal their targets."""
     return 100 * float(np.mean([guess == truth for guess, truth in zip(predictions, targets, strict=True)]))
+
+
+def class_scores(predictions: Sequence[int], targets: Sequence[int]) -> dict[str, float]:
+    """scikit-learn's balanced accuracy, over the classes in `targets`, and its macro F1, over those in either list."""
+    from sklearn.metrics import precision_recall_fscore_support
+
+    _, recall, f1, support = precision_recall_fscore_support(np.array(targets), np.array(predictions), zero_division=0)
+    return {"balanced_acc": 100 * float(recall[support > 0].mean()), "macro_f1": 100 * float(f1.mean())}
+
+
+def detection_scores(scores: Sequence[float], positive: Sequence[bool]) -> dict[str, float]:
+    """scikit-learn's ROC AUC and average precision. Both are NaN unless some samples are `positive` and some not."""
+    from sklearn.metrics import average_precision_score, roc_auc_score
+
+    if len(set(positive)) < 2:
+        return {"auc": math.nan, "ap": math.nan}
+    return {"auc": 100 * roc_auc_score(positive, scores), "ap": 100 * average_precision_score(positive, scores)}
 
 
 def ranking_accuracy(better: ArrayLike, worse: ArrayLike) -> float:

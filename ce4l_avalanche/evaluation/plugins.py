@@ -200,7 +200,7 @@ class ScoreMetric(BenchmarkMetric):
             task = self.record.columns(key).names[number] if key else name_of_task(experience)
             prefix = "mid_task_" if self._mid_experience else ""
             step = strategy.clock.train_iterations if self._mid_experience else len(self.record.stages)
-            for metric, value in (scores or {}).items():
+            for metric, value in _defined(scores).items():
                 values.append(self._value(f"{prefix}{stream}_by_task/{metric}/{task}", value, step))
         return values
 
@@ -248,7 +248,7 @@ class ScoreMetric(BenchmarkMetric):
 
     def _anytime_values(self, stream: str) -> list[MetricValue]:
         samples = self.record.samples_online
-        scores = self.record.anytime.get(stream, {}).get(str(samples), {})
+        scores = _defined(self.record.anytime.get(stream, {}).get(str(samples)))
         return [self._value(f"{stream}/{metric}/anytime", value, samples) for metric, value in scores.items()]
 
     def _summary_values(self, stream: str) -> list[MetricValue]:
@@ -277,6 +277,10 @@ class ScoreMetric(BenchmarkMetric):
             picture.suptitle(self._title(stream))
             values.append(self._value(f"predictions/{stream}", picture, len(record.stages)))
         return values
+
+
+def _defined(scores: Scores | None) -> dict[str, float]:
+    return {metric: value for metric, value in (scores or {}).items() if value is not None}
 
 
 def _mean_loss(sums_and_counts: list[tuple[float, int]]) -> float | None:

@@ -1,8 +1,10 @@
 """The scores of a run so far: a matrix for each stream and metric, and what follows from it."""
 
+from collections import defaultdict
 from dataclasses import asdict
 from typing import Any
 
+from ..errors import some
 from ..results import Entry, StreamKey
 from .contents import Columns, Contents, merged
 from .continual import Row, area_under, in_order_learned, mean, staged_summary
@@ -100,7 +102,7 @@ class Record:
             stage["seen"] = self.pooled(stream, {task: outcomes[task] for task in seen}) or stage.get("seen")
         if self.samples_online:
             so_far = {metric.name: self.so_far(stream, now, metric.name) for metric in self.benchmark.metrics}
-            known = {name: value for name, value in so_far.items() if value is not None}
+            known: Scores = {name: value for name, value in so_far.items() if value is not None}
             self.anytime.setdefault(stream, {})[str(self.samples_online)] = known
 
     def row(self, stream: str, stage: int, metric: str) -> Row:
@@ -108,12 +110,22 @@ class Record:
         by_task = self.scores.get(stream, {}).get(str(stage), {}).get("tasks")
         if by_task is None:
             return [None] * len(self.columns(stream).names)
-        return [None if scores is None else scores[metric] for scores in by_task]
+        return [(scores or {}).get(metric) for scores in by_task]
 
     def cell(self, stream: str, stage: int, task: int, metric: str) -> float | None:
         """One entry of a `row`."""
         by_task = self.scores.get(stream, {}).get(str(stage), {}).get("tasks")
-        return None if by_task is None or by_task[task] is None else by_task[task][metric]
+        return None if by_task is None or by_task[task] is None else by_task[task].get(metric)
+
+    def is_undefined(self, stream: str, stage: int, task: int, metric: str) -> bool:
+        """Whether the task was scored after a stage, and the metric has no value on it."""
+        by_task = self.scores.get(stream, {}).get(str(stage), {}).get("tasks")
+        scores = (by_task and by_task[task]) or {}
+        return metric in scores and scores[metric] is None
+
+    def _counts(self, stream: str, stage: int, task: int, metric: str) -> bool:
+        """Whether a mean over tasks needs this one's score."""
+        return self.columns(stream).has_samples(task) and not self.is_undefined(stream, stage, task, metric)
 
     def so_far(self, stream: str, stage: int, metric: str, seen: list[int] | None = None) -> float | None:
         """The score after a stage, over the tasks or classes seen by then."""
@@ -122,7 +134,7 @@ class Record:
             return (self.scores[stream].get(str(stage), {}).get("seen") or {}).get(metric)
         row = self.row(stream, stage, metric)
         seen = self.seen(stream, stage) if seen is None else seen
-        if any(row[task] is None and columns.has_samples(task) for task in seen):
+        if any(row[task] is None and self._counts(stream, stage, task, metric) for task in seen):
             return None
         return mean(row[task] for task in seen)
 
@@ -132,7 +144,7 @@ class Record:
         """A summary of the tasks that happen to have been scored would pass for one of them all."""
         summary = staged_summary(matrix, before, learned, metric.lower_is_better)
         first = {task: stage for task, stage in enumerate(learned) if stage is not None}
-        scored = [task for task in first if self.columns(stream).has_samples(task)]
+        scored = [task for task in first if self._counts(stream, len(matrix), task, metric.name)]
         if any(matrix[-1][task] is None for task in scored):
             return dict.fromkeys(summary)
         if any(before[task] is None for task in scored):
@@ -156,8 +168,10 @@ class Record:
         entry["pooled"] = (self.scores[stream].get(str(len(matrix)), {}).get("pooled") or {}).get(metric.name)
 
         steps = [self.so_far(stream, stage, metric.name, in_order_learned(learned, stage - 1)) for stage in stages]
-        columns = self.columns(stream)
-        due = [any(map(columns.has_samples, in_order_learned(learned, stage - 1))) for stage in stages]
+        due = [
+            any(self._counts(stream, stage, task, metric.name) for task in in_order_learned(learned, stage - 1))
+            for stage in stages
+        ]
         complete = all(step is not None for step, is_due in zip(steps, due, strict=True) if is_due)
         entry["incremental"] = steps
         entry["average_incremental"] = mean(steps) if complete else None
@@ -178,6 +192,21 @@ class Record:
         if columns.rows is None or (stream in self.derived and not any(columns.rows)):
             return [None] * len(columns.names), None
         return self.benchmark.label_only(dict(zip(columns.names, columns.rows, strict=True)))
+
+    def notes(self) -> list[str]:
+        """On the metrics that are undefined on some tasks, for the model as it is now."""
+        notes = []
+        for stream in self.scores:
+            metrics_by_tasks = defaultdict(list)
+            for metric in self.benchmark.metrics:
+                names = enumerate(self.columns(stream).names)
+                if tasks := [name for n, name in names if self.is_undefined(stream, len(self.stages), n, metric.name)]:
+                    metrics_by_tasks[some(tasks)].append(metric.name)
+            notes += [
+                f"in {stream}, the mean of {' and of '.join(metrics)} leaves out {tasks}, where it is undefined"
+                for tasks, metrics in metrics_by_tasks.items()
+            ]
+        return notes
 
     def result(self) -> dict[str, Any]:
         """By stream: its `summary`, with the label-only scores."""

@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 
 Outcome = tuple[Any, Any]
 """One sample's prediction and target."""
-Scores = dict[str, float]
+Scores = dict[str, float | None]
+"""By metric. None marks one that is undefined on these samples."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,8 @@ class Metric:
 
     :param name: in results, TensorBoard and reports.
     :param function: (predictions, targets) -> a number, from two lists with an entry for each sample. It may
-        instead give a dict of several scores by name. Metrics that share it then cost one call.
+        instead give a dict of several scores by name. Metrics that share it then cost one call. Where a score is
+        undefined, as AUC is on one class, it gives NaN, and those samples are left out with a note.
     :param better: "higher" or "lower".
     """
 
@@ -53,14 +55,14 @@ def score(metrics: Sequence[Metric], outcomes: Sequence[Outcome]) -> Scores | No
     return {metric.name: _number(metric, values[metric.function]) for metric in metrics}
 
 
-def _number(metric: Metric, value: Any) -> float:
+def _number(metric: Metric, value: Any) -> float | None:
     try:
         number = float(value[metric.name] if isinstance(value, Mapping) else value)
     except (KeyError, TypeError, ValueError):
         raise InputError(f"The metric {metric.name} gives {value!r}. It must give one number.") from None
-    if not math.isfinite(number):
+    if math.isinf(number):
         raise FloatingPointError(f"The metric {metric.name} is {number}, so the run has no score.")
-    return number
+    return None if math.isnan(number) else number
 
 
 def to_numpy(tensor: "Tensor") -> np.ndarray:
@@ -77,6 +79,7 @@ class Scored(Protocol):
     simulated: bool
     pooled: bool
     shared_splits: list[str]
+    held_out_tasks: dict[int, str]
     stream_keys: dict[str, StreamKey]
     samples: Any
     rows: dict[str, dict[str, list[int]]]

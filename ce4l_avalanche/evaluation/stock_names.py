@@ -23,7 +23,8 @@ def logs_csv(strategy: Strategy) -> bool:
 def as_accuracy(benchmark: Scored, scores: Scores | None) -> float | None:
     """The headline score as a fraction. A distance or an error has no such form."""
     headline = benchmark.metrics[0]
-    return None if scores is None or headline.lower_is_better else scores[headline.name] / 100
+    value = (scores or {}).get(headline.name)
+    return None if value is None or headline.lower_is_better else value / 100
 
 
 def stock_values(origin: Any, strategy: Strategy, where: str, values: dict[str, float | None]) -> list[MetricValue]:

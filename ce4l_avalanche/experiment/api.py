@@ -66,9 +66,11 @@ def continued_settings(
     imports: Sequence[str | Path],
     **flags: Any,
 ) -> Settings:
-    """Those of the finished `run`, or of gin `files` that repeat them, less its choice of tasks."""
+    """Those of the finished `run`, or of gin `files` that repeat them, less its tasks and its loggers."""
     folder = find_parent(run, out)
-    forgotten = [] if files else ["Run.tasks = None", *(["Run.features = None"] if flags.get("data") else [])]
+    forgotten = [] if files else ["Run.tasks = None", "Run.loggers = []"]
+    if not files and flags.get("data"):
+        forgotten.append("Run.features = None")
     return load_settings(
         files or [folder.config], [*forgotten, *binds], imports, stored=not files, continues=str(run), **flags
     )

@@ -5,7 +5,7 @@ from pathlib import Path
 from avalanche.training import JointTraining
 
 from ..benchmarks import Benchmark
-from ..engine.strategy import Strategy, caveats_of
+from ..engine.strategy import Strategy, caveats_of, takes_steps
 from ..results import Description, Values
 from ..roles import Role
 from .config.settings import Settings
@@ -36,11 +36,17 @@ def differences(stored: Identity, settings: Settings, benchmark: Benchmark, pare
 def _changed(flat: Values, settings: Settings, benchmark: Benchmark) -> Values:
     """The settings that are not the defaults, but for those that already show in the run's names or conventions."""
     usual = settings.defaults() | {"Run.epochs": benchmark.epochs, "Run.batch_size": benchmark.batch_size}
+    usual |= dict.fromkeys(["Run.memory", "Run.exemplars"])
     shown = {
         settings.of_scenario(name) for names in (benchmark.resolved, *benchmark.variants.values()) for name in names
     }
     shown |= settings.adopted | ({f"Run.{name}" for name in vars(settings.run)} - set(usual))
     return {name: value for name, value in flat.items() if name not in shown and usual.get(name, ...) != value}
+
+
+def _unused(settings: Settings, strategy: Strategy) -> list[str]:
+    idle = [] if takes_steps(strategy) else [name for name, role in settings.roles().items() if Role.TRAINING in role]
+    return [name for name in settings.flat() if name in idle or name in settings.from_budget]
 
 
 def describe(settings: Settings, benchmark: Benchmark, strategy: Strategy) -> Description:
@@ -81,6 +87,8 @@ def describe(settings: Settings, benchmark: Benchmark, strategy: Strategy) -> De
         "settings": identity.settings,
         "roles": {name: roles[name].words() for name in identity.settings},
         "changed": _changed(identity.settings, settings, benchmark),
+        "unused": _unused(settings, strategy),
+        "from_budget": {name: value for name, value in settings.from_budget.items() if value is not None},
         "lacked": settings.lacked,
         "shared_parts": settings.shared_parts(),
         "users_parts": identity.users_parts,

@@ -3,34 +3,36 @@
 import textwrap
 from collections.abc import Sequence
 from contextlib import closing, nullcontext
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
 from avalanche.training import JointTraining
-from torch import nn
 from torch.utils.tensorboard.summary import hparams
 
 from .. import __version__
 from ..benchmarks import Benchmark
-from ..engine.criterion import Criterion
 from ..engine.randomness import repeatable, seed_everything
 from ..engine.stock import require_usable_parts
-from ..engine.strategy import Strategy, added_plugins, model_of
-from ..errors import InputError, require_range
+from ..engine.strategy import Strategy, model_of
+from ..errors import InputError, UnsuitableError, require_range
 from ..evaluation import ce4l_evaluator
 from ..evaluation.plugins import marked
 from ..files import write_json, write_text
 from ..messages import log, note
 from ..results import Cost, Description, Results, Scoring
 from ..training import MethodStrategy
-from ..training.state import storage_of
+from .budget import apply_budget, bytes_kept, methods_of, numbers_kept, require_within_budget
 from .config.catalogue import in_catalogue
 from .config.settings import Settings, made, with_model
 from .continuing.handover import Handover
 from .continuing.parent import Parent
 from .description import describe, differences
+from .influence import influence
+from .learning import learning_caveats
+from .loggers import users_loggers
 from .loop import evaluate, new_experiences, scoring_is_due, stages, train_and_score, watch_validation
 from .monitor import Monitor
 from .store.checkpoint import RunCheckpointPlugin, save_model_alone, unsaved_parts
@@ -70,14 +72,6 @@ def make_strategy(settings: Settings, benchmark: Benchmark, plugins: Sequence[An
     )
 
 
-def methods_of(strategy: Strategy) -> list[Any]:
-    return [
-        plugin
-        for plugin in added_plugins(strategy)
-        if not isinstance(plugin, Criterion | Monitor | RunCheckpointPlugin)
-    ]
-
-
 def _require_usable_methods(strategy: Strategy, benchmark: Benchmark) -> None:
     require_usable_parts(strategy, benchmark.samples, benchmark.train_stream[0])
     own = strategy.method if isinstance(strategy, MethodStrategy) else None
@@ -89,7 +83,10 @@ def _require_usable_methods(strategy: Strategy, benchmark: Benchmark) -> None:
                 f"Set Run.plugins = [], and bind the method's settings on {name}."
             )
         if hasattr(plugin, "require_model"):
-            plugin.require_model(model_of(strategy))
+            try:
+                plugin.require_model(model_of(strategy))
+            except InputError as error:
+                raise UnsuitableError(str(error)) from None
 
 
 def _announce_resume(strategy: Strategy, checkpoint: RunCheckpointPlugin) -> None:
@@ -108,19 +105,38 @@ def _announce_resume(strategy: Strategy, checkpoint: RunCheckpointPlugin) -> Non
 def _cost(strategy: Strategy, seconds: dict[str, float]) -> Cost:
     model = model_of(strategy)
     steps = strategy.clock.train_iterations
-    slot = getattr(model, "slot", nn.Module())
-    saved = slot.state_dict()
-    in_slot = sum(buffer.numel() for name, buffer in slot.named_buffers() if name in saved)
-    stored = in_slot + sum(map(storage_of, [strategy, *methods_of(strategy)]))
     return {
         "parameters": sum(p.numel() for p in model.parameters()),
         "trainable_parameters": sum(p.numel() for p in model.parameters() if p.requires_grad),
-        "storage_floats": None if unsaved_parts(strategy) else stored,
+        "storage_floats": numbers_kept(strategy),
+        "storage_bytes": bytes_kept(strategy),
         "train_seconds": seconds["train"],
         "eval_seconds": seconds["eval"],
         "ms_per_batch": 1000 * seconds["steps"] / steps if steps else None,
         "device": torch.cuda.get_device_name() if strategy.device.type == "cuda" else "cpu",
     }
+
+
+def _results(description: Description, benchmark: Benchmark, strategy: Strategy, seconds: dict[str, float]) -> Results:
+    """It also says what only the end of training shows."""
+    scoring: Scoring = strategy.evaluator.results()
+    caveats = learning_caveats(strategy, benchmark)
+    _say(scoring["score_notes"], caveats)
+    return {
+        **description,
+        **scoring,
+        "caveats": description["caveats"] + caveats,
+        "influence": influence(benchmark, scoring["headline"], strategy.evaluator.scores.outcomes),
+        "cost": _cost(strategy, seconds),
+        "versions": {"ce4l_avalanche": __version__, **{name: version(name) for name in _LIBRARIES}},
+    }
+
+
+def _say(notes: Sequence[str], caveats: Sequence[str]) -> None:
+    for text in notes:
+        note(text)
+    for caveat in caveats:
+        log.warning("Warning: %s.", caveat)
 
 
 def _log_settings(writer: Any, results: Results, config: str) -> None:
@@ -130,7 +146,8 @@ def _log_settings(writer: Any, results: Results, config: str) -> None:
     writer.add_text(
         marked("stream", results["simulated"]), textwrap.indent("\n".join([stream["name"], *tasks]), "    ")
     )
-    values = {name: v if type(v) in (int, float) else str(v) for name, v in results["settings"].items()}
+    in_effect = results["settings"] | results["from_budget"]
+    values = {name: v if type(v) in (int, float) else str(v) for name, v in in_effect.items()}
     # The first summary would fix the table's columns for every run. Without it, TensorBoard joins those of all runs.
     for summary in hparams(values | {"stream": stream["name"], "simulated": str(results["simulated"])}, {})[1:]:
         writer.file_writer.add_summary(summary)
@@ -179,24 +196,25 @@ def _train(
     done_before = description["continues"]["experiences"] if description["continues"] else 0
     earlier_events = folder.events()
     logger = RunLogger(folder.path)
-    strategy.evaluator.loggers = [logger]
     label = f"{run.method} (simulated)" if benchmark.simulated else f"{run.method}"
     sizes = [0] * done_before + [len(experience.dataset) for experience in experiences]
     monitor = _watch(strategy, folder, logger.writer, sizes, label)
-    with closing(logger.writer), closing(monitor):
+    with closing(logger.writer), closing(monitor), users_loggers(run.loggers, folder.path, description) as others:
+        strategy.evaluator.loggers = [logger, *others]
         seed_everything(run.seed)
         mid_task = _restore(settings, benchmark, folder, strategy, Identity.of(description), handover)
         folder.rewind_events(earlier_events, monitor.events)
         todo = stages(strategy, experiences, strategy.clock.train_exp_counter - done_before)
         if not mid_task and (not todo or scoring_is_due(strategy, run.score_every)):
             evaluate(strategy, benchmark, excluded=not todo)
-        train_and_score(strategy, benchmark, todo, watched, run.workers, run.score_every)
+        within_budget = partial(require_within_budget, run, strategy)
+        within_budget()  # It may have been stopped for that before.
+        train_and_score(strategy, benchmark, todo, watched, run.workers, run.score_every, within_budget)
+        monitor.close()
         if unsaved_parts(strategy):
             save_model_alone(model_of(strategy), folder.checkpoint)
 
-        versions = {"ce4l_avalanche": __version__, **{name: version(name) for name in _LIBRARIES}}
-        scoring: Scoring = strategy.evaluator.results()
-        results: Results = {**description, **scoring, "cost": _cost(strategy, monitor.seconds), "versions": versions}
+        results = _results(description, benchmark, strategy, monitor.seconds)
         _log_settings(logger.writer, results, settings.gin())
     if predictions := kept_predictions(benchmark, strategy.evaluator.scores.outcomes):
         write_json(folder.predictions, predictions, compact=True)
@@ -221,6 +239,7 @@ def prepare(
     strategy = make_strategy(settings, benchmark, plugins)
     watched = watch_validation(strategy, benchmark)
     _require_usable_methods(strategy, benchmark)
+    apply_budget(settings, strategy, benchmark)
     return benchmark, strategy, watched
 
 
@@ -241,10 +260,7 @@ def _go_on(
 def _tell(description: Description, settings: Settings) -> None:
     if description["simulated"]:
         log.warning(SIMULATED)
-    for text in description["data"]["notes"] + settings.notes + settings.overruled:
-        note(text)
-    for caveat in description["caveats"]:
-        log.warning("Warning: %s.", caveat)
+    _say(description["data"]["notes"] + settings.notes + settings.overruled, description["caveats"])
 
 
 def _require_same_run(folder: RunFolder, settings: Settings, benchmark: Benchmark, run: Identity) -> None:

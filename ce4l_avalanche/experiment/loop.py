@@ -1,7 +1,7 @@
 """The loop of a run: train on each stage, score, and keep a checkpoint."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from avalanche.training import JointTraining
@@ -71,9 +71,15 @@ def scoring_is_due(strategy: Strategy, every: int) -> bool:
 
 
 def train_and_score(
-    strategy: Strategy, benchmark: Benchmark, todo: list[list[Any]], watched: str | None, workers: int, every: int = 1
+    strategy: Strategy,
+    benchmark: Benchmark,
+    todo: list[list[Any]],
+    watched: str | None,
+    workers: int,
+    every: int = 1,
+    check: Callable[[], None] = lambda: None,
 ) -> None:
-    """All tasks are scored after `every` so many, and at the end.
+    """All tasks are scored after `every` so many, and at the end. `check` is called after each stage.
 
     The `watched` stream is scored within each stage too, on the tasks of that stage.
     """
@@ -82,5 +88,6 @@ def train_and_score(
         tasks = {experience.task_name for experience in stage}
         validation = [[t for t in benchmark.streams[watched] if shared or t.task_name in tasks]] if watched else None
         strategy.train(stage, validation, num_workers=workers)
+        check()
         if stage is todo[-1] or scoring_is_due(strategy, every):
             evaluate(strategy, benchmark, excluded=stage is todo[-1])

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from ..results import Results, keys_of, view_streams
+from ..results import Results, has_uneven_tasks, keys_of, mean_over, unseen_tasks, view_streams
 
 SIMULATED = "SIMULATED data: these scores show that the mechanics work, and say nothing about the method."
 MAX_VIEWS = 11
@@ -29,14 +29,21 @@ def answer(results: Results, folder: Path) -> str:
         rows[stream] |= {"forgetting": entries[metric]["forgetting"], "label_only": label_only}
     is_whole_split = len(streams) > 1 and headline["streams"] == streams
     where = headline["split"] if is_whole_split else ", ".join(headline["streams"])
+    summary = _SUMMARIES[how]
+    pooled = mean_over(results["scores"], headline["streams"], metric, "pooled")
+    if has_uneven_tasks(results) and pooled is not None:
+        summary += f"; {pooled:.2f} pooled"
     first = (
-        f"{metric} {'unknown' if value is None else f'{value:.2f}'} on {where} ({_SUMMARIES[how]}): "
+        f"{metric} {'unknown' if value is None else f'{value:.2f}'} on {where} ({summary}): "
         f"{results['method']} on {results['scenario']}, trained on {results['views']}, seed {results['seed']}"
     )
     if results["upper_bound"] == "oracle":
         first += ", with an oracle that is told the task"
     if len(streams) > MAX_VIEWS:
         first += f". --verbose shows all {len(streams)} views"
+    unseen = unseen_tasks(results, headline["streams"][0])
+    if len(headline["streams"]) == 1 and len(rows) + len(unseen) <= MAX_VIEWS:
+        rows |= {f"unseen {task}": scores for task, scores in unseen.items()}
     table = pd.DataFrame(rows, dtype=float).T.to_string(float_format="{:.2f}".format, na_rep="-")
     return "\n".join([first, table, *_ending(results, folder)])
 
@@ -56,6 +63,10 @@ def every_score(results: Results, folder: Path) -> str:
     if results["changed"]:
         lines.append("with " + ", ".join(f"{name}={value}" for name, value in results["changed"].items()))
     lines.append(table.to_string(float_format="{:.2f}".format, na_rep="-"))
+    unseen = {(stream, task): s for stream in results["scores"] for task, s in unseen_tasks(results, stream).items()}
+    if unseen:
+        by_task = pd.DataFrame(unseen, dtype=float).T.to_string(float_format="{:.2f}".format, na_rep="-")
+        lines += ["Tasks that were never trained on:", by_task]
     if results["router"]:
         lines.append("Router accuracy: " + ", ".join(f"{s} {r['accuracy']:.1f}" for s, r in results["router"].items()))
     return "\n".join([*lines, *_ending(results, folder)])

@@ -187,6 +187,10 @@ class AdaptedModel(nn.Module):
         adapting = {parameter for slot in slots for parameter in slot.parameters()}
         return [parameter for parameter in self.parameters() if parameter not in adapting]
 
+    def undecoded(self, output: Any) -> Any:
+        """An `output` of evaluation, without whatever decoding has added to that of training."""
+        return output
+
     def distilled(self, output: Any) -> tuple[Tensor, ...]:
         """The outputs that DER++ and LwF match, each [B, ...] and zero on padding. Their squared errors add."""
         return tuple(map(self.trained_part, float_tensors(output)))
@@ -201,6 +205,10 @@ class AdaptedModel(nn.Module):
             raise InputError("This model's targets are read as class indices. For numbers, use ClipRegressor.")
         rows = design.values[:, 0]
         return rows, F.one_hot(y).to(rows)
+
+    def targets_for(self, classes: int) -> int:
+        """The K of `least_squares`, if there were so many `classes`."""
+        return classes
 
     def from_scores(self, scores: Features, x: Any) -> Any:
         """The model's usual output, from that regression's predictions [U, 1 or L, K]."""

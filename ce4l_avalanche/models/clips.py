@@ -1,7 +1,9 @@
 """The models that give one answer for a clip of five rows."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -43,6 +45,9 @@ class ClipRegressor(AdaptedModel):
             raise InputError(f"The targets have shape {list(y.shape)}. They must be [{len(y)}, {self.outputs}].")
         return design.values[:, 0], y.reshape(len(y), self.outputs).to(design.values)
 
+    def targets_for(self, classes: int) -> int:
+        return self.outputs
+
     def from_scores(self, scores: Features, x: Any) -> Tensor:
         return scores.values[:, 0]
 
@@ -54,15 +59,27 @@ class ClipClassifier(ClipRegressor):
     :param classes: how many there are. A target is a class index, or multi-hot.
     :param steps: the length of a plan. The head then has steps x classes outputs.
     :param head: makes a module from [B, L, width] to [B, outputs].
+    :param class_weights: those of the loss. A regression that replaces the head has no loss, so they scale its
+        estimates, which is the best decision under these weights.
     :param sizes: arguments for `RelationNetwork`, if that is the head.
     """
 
     classifies = True
+    class_weights: Tensor | None
 
     def __init__(
-        self, width: int, classes: int, steps: int | None = None, head: Head = RelationNetwork, **sizes: int
+        self,
+        width: int,
+        classes: int,
+        steps: int | None = None,
+        head: Head = RelationNetwork,
+        *,
+        class_weights: Sequence[float] | None = None,
+        **sizes: int,
     ) -> None:
         super().__init__(width, classes * (steps or 1), head, **sizes)
+        weights = None if class_weights is None else torch.tensor(class_weights)
+        self.register_buffer("class_weights", weights, persistent=False)
         self.shape = (classes,) if steps is None else (steps, classes)
 
     def decode(self, features: Features, x: Any) -> Tensor:
@@ -72,5 +89,11 @@ class ClipClassifier(ClipRegressor):
         targets = self.trained_part(y) if y.is_floating_point() else F.one_hot(y, self.shape[-1])
         return super().least_squares(design, x, targets)
 
+    def targets_for(self, classes: int) -> int:
+        return classes * self.outputs // self.shape[-1]
+
     def from_scores(self, scores: Features, x: Any) -> Tensor:
-        return self._as_logits(scores.values[:, 0]).unflatten(1, self.shape)
+        estimates = scores.values[:, 0].unflatten(1, self.shape)
+        if self.class_weights is not None and not self.slot.gives_logits:
+            estimates = estimates * self.class_weights
+        return self._as_logits(estimates)

@@ -142,6 +142,9 @@ class DualEncoder(AdaptedModel):
         codes = _word_codes().to(x.tokens.device)
         return design.values[:, 0], F.normalize(F.embedding_bag(_buckets(x.tokens), codes, padding_idx=0), dim=-1)
 
+    def targets_for(self, classes: int) -> int:
+        return _word_codes().shape[1]
+
     def from_scores(self, scores: Features, x: Narrated | Lineup) -> Embeddings | Tensor:
         if isinstance(x, Narrated):
             video = F.normalize(scores.values[:, 0], dim=-1)

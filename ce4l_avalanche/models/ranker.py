@@ -84,6 +84,9 @@ class SkillRanker(AdaptedModel):
         first, second = design.values[design.members[:, :2], 0].unbind(1)
         return first - second, (1 - 2 * y[:, None]).to(first)
 
+    def targets_for(self, classes: int) -> int:
+        return 1
+
     def from_scores(self, scores: Features, x: Any) -> Ranking:
         assert scores.members is not None
         return Ranking(scores.values[scores.members[:, :2], 0, 0])

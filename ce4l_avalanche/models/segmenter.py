@@ -102,9 +102,12 @@ class Segmenter(AdaptedModel):
             outputs.append(F.pad(self._apply_head(video[None, :length]), (0, 0, 0, steps - length)))
         return torch.cat(outputs)
 
+    def undecoded(self, output: Tensor) -> Tensor:
+        return output[:, :-1] if self._decoder() and not self.slot.replaces_head else output
+
     def distilled(self, output: Tensor) -> tuple[Tensor, ...]:
         """The head's last stage. Decoding plays no part in training."""
-        return (self.trained_part(output[:, -2 if self._decoder() and not self.slot.replaces_head else -1]),)
+        return (self.trained_part(self.undecoded(output)[:, -1]),)
 
     def least_squares(self, design: Features, x: Any, y: Tensor) -> tuple[Tensor, Tensor]:
         labelled = y != PADDING_LABEL

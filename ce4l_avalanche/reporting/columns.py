@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from ..results import Results, mean_over
 from .document import Cell, Line, Summary
-from .intervals import rank
+from .intervals import leaders
 from .published import published_beside
 from .study import Repeat, Row, Study
 
@@ -70,13 +70,12 @@ def summarise(study: Study, by_repeat: Mapping[Repeat, float]) -> Summary | None
 
 def summaries(study: Study, rows: Sequence[Row], column: Column) -> list[Summary | None]:
     """One for each row, with the best marked and the published figures added."""
-    scores = {row.key: values(study, row, column) for row in rows}
-    rivals = {row.key: scores[row.key] for row in rows if row.competes}
-    ranking = rank(rivals, column.better == "lower") if column.better else None
-    found = [summarise(study, scores[row.key]) for row in rows]
+    found = [summarise(study, values(study, row, column)) for row in rows]
+    means = {row.key: summary.mean for row, summary in zip(rows, found, strict=True) if summary and row.competes}
+    best = leaders(means, column.better == "lower") if column.better else []
     for row, summary in zip(rows, found, strict=True):
         if summary:
-            summary.best = bool(ranking and not ranking.all_equal and row.key in ranking.level)
+            summary.best = row.key in best and len(best) < len(means)
         if summary and column.in_paper and (figure := published_beside(row, column.views, *column.in_paper)):
             summary.published, summary.protocol_mark = figure
     return found

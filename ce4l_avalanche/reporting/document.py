@@ -1,5 +1,6 @@
 """What a report consists of, whatever the format that it is written in."""
 
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -17,12 +18,15 @@ class Summary:
     protocol_mark: str = ""
     low: float | None = None
     high: float | None = None
+    interval_over: str = ""
 
 
 @dataclass
 class Cell:
     text: str
     numbers: Summary | None = None
+    value: float = math.nan
+    """What the text means, for a cell without `numbers`."""
 
     @property
     def bold(self) -> bool:
@@ -31,9 +35,14 @@ class Cell:
 
 class Line(NamedTuple):
     key: str
-    label: str
+    name: str
     cells: list[Cell | None]
     competes: bool
+    has_footnote: bool = False
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}*" if self.has_footnote else self.name
 
 
 @dataclass
@@ -76,4 +85,6 @@ class Section:
     details: list[Table]
     silent: list[Table]
     """Tables that say nothing. Only report.csv has them."""
+    memory: str | None = None
+    """Its budget."""
     pictures: list[Picture] = field(default_factory=list)

@@ -4,14 +4,16 @@ import math
 import statistics
 from collections.abc import Sequence
 
+from ..results import Results, Values, has_uneven_tasks
 from .columns import Column, at, cell, lines_of, score_column, summaries, values
 from .document import Cell, Summary, Table
-from .intervals import MIN_PAIRS, Gap, Ranking, rank
+from .intervals import MIN_PAIRS, Gap, Ranking, Score, rank
 from .names import metric_name
 from .settings import commonest, listed, only, own_processing, varying
 from .study import MAX_LISTED, Row, Study
 
 GAP = "Gap to best (95%)"
+RUNS_ONLY = " (runs only)"
 SPLITS = {"test": "Test", "val": "Validation"}
 
 
@@ -22,8 +24,12 @@ def headline_column(study: Study, views: str, metric: str, stream: str | None = 
     return score_column(study, title, views, streams, metric, study.summary)
 
 
-def storage_column(views: str) -> Column:
-    return Column("Storage (M floats)", views, at("cost", "storage_floats", factor=1e-6))
+def storage_column(study: Study, views: str) -> Column:
+    """In bytes, unless some run has counted only its numbers."""
+    costs = [run["cost"] for row in study.rows for run in row.on(views).values()]
+    if any(cost["storage_bytes"] is None and cost["storage_floats"] is not None for cost in costs):
+        return Column("Storage (M floats)", views, at("cost", "storage_floats", factor=1e-6))
+    return Column("Storage (MB)", views, at("cost", "storage_bytes", factor=1e-6))
 
 
 def time_column(views: str) -> Column:
@@ -60,26 +66,53 @@ def _cost_cells(study: Study, rows: Sequence[Row], column: Column) -> list[Cell 
     return [Cell(rounded(summary.mean), summary) if summary else None for summary in summaries(study, rows, column)]
 
 
+def _rank(study: Study, rows: Sequence[Row], column: Column) -> Ranking | None:
+    rivals = {}
+    for row in (row for row in rows if row.competes):
+        scores = values(study, row, column).items()
+        rivals[row.key] = {repeat: Score(v, row.on(column.views)[repeat]["influence"]) for repeat, v in scores}
+    return rank(rivals, column.better == "lower")
+
+
 def _gap_cell(gap: Gap, digits: int) -> Cell:
     if gap.mean is None:
         return Cell("no shared run")
     if gap.interval is None:
         return Cell(f"{gap.mean:+z.{digits}f} (too few to tell)", Summary(gap.mean, None, gap.pairs))
     low, high = gap.interval
-    text = f"{gap.mean:+z.{digits}f} [{low:z.{digits}f}, {high:z.{digits}f}]"
-    return Cell(text, Summary(gap.mean, None, gap.pairs, low=low, high=high))
+    text = f"{gap.mean:+z.{digits}f} [{low:z.{digits}f}, {high:z.{digits}f}]" + ("" if gap.covers_videos else RUNS_ONLY)
+    covers = "videos and runs" if gap.covers_videos else "runs"
+    return Cell(text, Summary(gap.mean, None, gap.pairs, low=low, high=high, interval_over=covers))
 
 
 def _gap_cells(rows: Sequence[Row], ranking: Ranking | None, digits: int) -> list[Cell | None]:
     if ranking is None:
         return [None] * len(rows)
     cells = {key: _gap_cell(gap, digits) for key, gap in ranking.gaps.items()}
-    cells[ranking.best] = Cell("equal" if ranking.all_equal else "best")
+    cells[ranking.best] = Cell("equal" if ranking.all_equal else "best", value=0.0)
     return [cells.get(row.key) for row in rows]
 
 
+def _what_intervals_cover(ranking: Ranking, best: Results, split: str) -> list[str]:
+    gaps = [gap for gap in ranking.gaps.values() if gap.interval]
+    notes = []
+    if best["influence"] and (over_videos := [gap for gap in gaps if gap.covers_videos]):
+        units = f"{best['influence']['count']:,} {split} {best['influence']['unit']}s"
+        notes.append(f"The intervals cover the choice of the {units}, and chance in training.")
+        if any(gap.pairs == 1 for gap in over_videos):
+            notes.append("An interval from a single run covers the first alone.")
+    if not all(gap.covers_videos for gap in gaps):
+        notes.append(
+            f"An interval marked{RUNS_ONLY} is Student's, and leaves out the choice of videos. Its runs are of an "
+            "earlier release, or cannot be paired video by video."
+        )
+    if any(math.isclose(*gap.interval) for gap in gaps if gap.interval):
+        notes.append("An interval without width means that the gap is the same in every run, on these videos.")
+    return [" ".join(notes)] if notes else []
+
+
 def _some(names: Sequence[str]) -> str:
-    if len(names) > MAX_LISTED // 2:
+    if len(names) > MAX_LISTED:
         return f"{len(names)} others"
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
@@ -106,25 +139,39 @@ def _verdict(rows: Sequence[Row], ranking: Ranking | None, metric: str, digits: 
     return " ".join(sentences)
 
 
+def _shared_settings(rows: Sequence[Row], views: str) -> tuple[Values, list[str]]:
+    """The usual value of each setting that any method may tune, and a note with those that are worth listing."""
+    runs = {row.key: next(iter(row.on(views).values())) for row in rows}
+    trained = [row for row in rows if "Run.epochs" in row.tuning]
+    usual = commonest([row.tuning for row in trained or rows])
+    differing = {name for name in usual if any(row.tuning.get(name, usual[name]) != usual[name] for row in rows)}
+    worth_listing = differing | varying(row.tuning for row in trained) | {"Run.epochs"}
+    common = only(usual, worth_listing.union(*(run["changed"] for run in runs.values())))
+    of_all = {name: value for name, value in common.items() if all(name in row.tuning for row in rows)}
+    of_trained = {name: value for name, value in common.items() if name not in of_all}
+    unless = ", unless noted" if differing else ""
+    groups = {"All methods": of_all, "Methods that train a head": of_trained}
+    return usual, [
+        f"{whose}{unless}: {listed(settings, rounded=True)}." for whose, settings in groups.items() if settings
+    ]
+
+
 def _footnotes(rows: Sequence[Row], views: str) -> tuple[dict[str, str], list[str]]:
     """What sets a row apart, by its key; and what holds for all the others."""
-    usual = commonest([row.tuning for row in rows])
+    usual, general = _shared_settings(rows, views)
     by_row = {}
-    changed = set()
     devices = {run["cost"]["device"] for row in rows for run in row.on(views).values()}
     for row in rows:
         runs = row.on(views).values()
-        changed |= set(next(iter(runs))["changed"])
         apart = {name: value for name, value in row.tuning.items() if usual.get(name, ...) != value}
-        remarks = [listed(row.own | own_processing(next(iter(runs))) | apart)]
+        remarks = [listed(row.own | own_processing(next(iter(runs))) | apart, rounded=True)]
         remarks += dict.fromkeys(caveat for run in runs for caveat in run["caveats"])
         if len(devices) > 1:
             remarks.append("timed on " + " and ".join(sorted({run["cost"]["device"] for run in runs})))
         if any(remarks):
             by_row[row.key] = f"* {row.label}: {'; '.join(filter(None, remarks))}."
-    differing = varying(row.tuning for row in rows)
-    common = only(usual, changed | differing | {"Run.epochs"})
-    return by_row, [f"{'Unless noted' if differing else 'All methods'}: {listed(common)}."]
+    notes = (note for row in rows for run in row.on(views).values() for note in run["score_notes"])
+    return by_row, general + [f"Note: {note}." for note in dict.fromkeys(notes)]
 
 
 def _caption(study: Study, views: str) -> str:
@@ -141,10 +188,13 @@ def headline(study: Study, views: str) -> Table:
     metric, *other_metrics = study.metrics
     main = headline_column(study, views, metric)
     digits = _digits(summaries(study, rows, main))
-    ranking = rank({row.key: values(study, row, main) for row in rows if row.competes}, main.better == "lower")
+    ranking = _rank(study, rows, main)
 
     columns = {main.title: _score_cells(study, rows, main), GAP: _gap_cells(rows, ranking, digits)}
     beside = [headline_column(study, views, other) for other in other_metrics]
+    if has_uneven_tasks(next(iter(methods[0].on(views).values()))):
+        pooled = score_column(study, f"{main.title}, pooled", views, study.main_streams(views), metric, "pooled")
+        beside.insert(0, pooled)
     if len(each_view := study.view_streams(views)) > 1:
         beside += [headline_column(study, views, metric, stream) for stream in each_view]
     columns |= {column.title: _score_cells(study, rows, column) for column in beside}
@@ -152,19 +202,23 @@ def headline(study: Study, views: str) -> Table:
     # A method that learns nothing forgets nothing, so the least forgetting is not marked as the best.
     forgetting = score_column(study, "Forgetting ↓", views, study.main_streams(views), metric, "forgetting")
     columns[forgetting.title] = _score_cells(study, rows, forgetting._replace(better=None), digits)
-    storage, time = storage_column(views), time_column(views)
+    storage, time = storage_column(study, views), time_column(views)
     stored = zip(rows, _cost_cells(study, rows, storage), strict=True)
     columns[storage.title] = [Cell("all data") if row.upper_bound == "joint" else floats for row, floats in stored]
     columns[time.title] = _cost_cells(study, rows, time)
     counts = [len(row.on(views)) for row in methods]
     total = len(study.repeats)
-    columns["Runs"] = [*(Cell(f"{count} of {total}" if count < total else str(count)) for count in counts), None]
+    columns["Runs"] = [
+        *(Cell(f"{count} of {total}" if count < total else str(count), value=count) for count in counts),
+        None,
+    ]
 
     by_row, general = _footnotes(methods, views)
-    if ranking and any(gap.interval and math.isclose(*gap.interval) for gap in ranking.gaps.values()):
-        general.append("An interval without width means that the gap is the same in every run, on these videos.")
+    if ranking:
+        best = next(run for row in rows if row.key == ranking.best for run in row.on(views).values())
+        general[:0] = _what_intervals_cover(ranking, best, study.split)
     lines = lines_of(rows, list(columns.values()))
-    lines = [line._replace(label=f"{line.label}*") if line.key in by_row else line for line in lines]
+    lines = [line._replace(has_footnote=line.key in by_row) for line in lines]
     verdict = _verdict(rows, ranking, metric_name(metric), digits)
     title = f"{study.split}, trained on {views}"
     return Table(

@@ -26,6 +26,10 @@ METHODS = {
 
 _METRICS = {
     "top1": "Top-1",
+    "balanced_acc": "Balanced acc.",
+    "macro_f1": "Macro F1",
+    "auc": "AUC",
+    "ap": "AP",
     "acc": "Acc",
     "edit": "Edit",
     "f1@avg": "F1 (mean)",

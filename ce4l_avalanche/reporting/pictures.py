@@ -1,7 +1,8 @@
 """Which figures a study gets, and the numbers in them."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from .headline import SPLITS, headline_column, ranked_rows, storage_column, time
 from .names import metric_name
 from .plots import Series
 from .predictions import Predictions, read_predictions
-from .study import Repeat, Study
+from .study import Repeat, Study, problem_key
 
 MAX_LINES = 20
 MAX_PANELS = 12
@@ -31,7 +32,7 @@ class Drawing(NamedTuple):
     name: str
     """For its file."""
     caption: str
-    figure: Figure
+    draw: Callable[[], Figure]
     leading: bool = False
 
 
@@ -56,7 +57,7 @@ class Pictures:
     def leading(self) -> Iterator[Drawing]:
         yield from self._curves()
         yield from self._against(
-            storage_column(self.views), "storage", [s for s in self.series if s.row.upper_bound != "joint"]
+            storage_column(self.study, self.views), "storage", [s for s in self.series if s.row.upper_bound != "joint"]
         )
         yield from self._against(time_column(self.views), "time", self.series)
 
@@ -78,7 +79,7 @@ class Pictures:
             if level := values(self.study, self.label_only.row, self.score):
                 lines.append((self.label_only, np.array(list(level.values()))[:, None]))
             caption = f"Learning curves over the tasks so far, trained on {self.views}. Bands are ± one deviation."
-            yield Drawing("curves", caption, plots.curves(lines, self.score_title))
+            yield Drawing("curves", caption, partial(plots.curves, lines, self.score_title))
 
     def _against(self, cost: Column, name: str, shown: Sequence[Series]) -> Iterator[Drawing]:
         points = []
@@ -88,7 +89,7 @@ class Pictures:
                 points.append((series, np.array(pairs)))
         if len(points) > 1:
             caption = f"{metric_name(self.metric)} against {name}, trained on {self.views}."
-            yield Drawing(name, caption, plots.score_against_cost(points, cost.title, self.score_title))
+            yield Drawing(name, caption, partial(plots.score_against_cost, points, cost.title, self.score_title))
 
     def _read(self, series: Series) -> dict[Repeat, Predictions]:
         found = {}
@@ -115,8 +116,8 @@ class Pictures:
                 averaged = np.ma.filled(np.ma.masked_invalid(matrices).mean(0), np.nan)
                 columns = names if len(names) == len(first.classes) else [*names, "(others)"]
                 grids[series.row.label] = Grid(averaged[:, : len(columns)], names, columns)
-        yield Drawing("classes", f"Recall of each class{which}.", plots.by_class(recalls, names))
-        confusion = figures.heat_maps(grids, ("Predicted", "True"), "% of the true class", top=100)
+        yield Drawing("classes", f"Recall of each class{which}.", partial(plots.by_class, recalls, names))
+        confusion = partial(figures.heat_maps, grids, ("Predicted", "True"), "% of the true class", top=100)
         yield Drawing("confusion", f"Confusion between the classes{which}, as the mean over runs.", confusion)
 
     def _timelines(self, kept: Sequence[tuple[Series, dict[Repeat, Predictions]]]) -> Iterator[Drawing]:
@@ -131,7 +132,7 @@ class Pictures:
                 if same:
                     strips[series.row.label] = same[0].predicted
             caption = f"True and predicted steps of {video}, seed {self.study.repeat_name(repeat)}."
-            yield Drawing(f"timeline {number}", caption, figures.timelines(strips, first.classes))
+            yield Drawing(f"timeline {number}", caption, partial(figures.timelines, strips, first.classes))
 
     def _matrices(self) -> Iterator[Drawing]:
         """Of each method's first run, since task orders differ between runs."""
@@ -152,21 +153,42 @@ class Pictures:
                 distances[title] = Grid(np.array(run["subspace_distances"], dtype=float), tasks, tasks)
         name = metric_name(self.metric)
         if scores:
-            figure = figures.heat_maps(scores, ("Scored", "Trained"), name)
-            yield Drawing("matrices", f"{name} on each task of {stream}, after each task.", figure)
+            draw = partial(figures.heat_maps, scores, ("Scored", "Trained"), name)
+            yield Drawing("matrices", f"{name} on each task of {stream}, after each task.", draw)
         if routing:
-            figure = figures.heat_maps(routing, ("Adapter", "True task"), "% of samples", top=100)
-            yield Drawing("routing", f"Routing on {stream}.", figure)
+            draw = partial(figures.heat_maps, routing, ("Adapter", "True task"), "% of samples", top=100)
+            yield Drawing("routing", f"Routing on {stream}.", draw)
         if distances:
-            figure = figures.heat_maps(distances, ("Task", "Task"), "Distance")
-            yield Drawing("subspaces", "Distances between the tasks' subspaces.", figure)
+            draw = partial(figures.heat_maps, distances, ("Task", "Task"), "Distance")
+            yield Drawing("subspaces", "Distances between the tasks' subspaces.", draw)
 
 
-def drawings_of(study: Study, colours: Mapping[str, Any], problems: list[str]) -> Iterator[tuple[str, Drawing]]:
-    """Each with its training views. Only the runs on the most views get the detailed ones."""
+def _against_the_budget(studies: Sequence[Study], views: str, colours: Mapping[str, Any]) -> Iterator[Drawing]:
+    """The `studies` differ only in their budgets. A method is known by its label, since its size follows the budget."""
+    lines: dict[str, tuple[Series, dict[float, list[float]]]] = {}
+    for study in (study for study in studies if views in study.views):
+        pictures = Pictures(study, views, colours, [])
+        for series in pictures.series:
+            if scores := values(study, series.row, pictures.score):
+                lines.setdefault(series.row.label, (series, {}))[1][(study.memory or 0) / 1e6] = list(scores.values())
+    if any(len(by_budget) > 1 for _, by_budget in lines.values()):
+        caption = f"{metric_name(pictures.metric)} against the budget, trained on {views}."
+        yield Drawing("budget", caption, partial(plots.score_against_budget, [*lines.values()], pictures.score_title))
+
+
+def drawings_of(
+    study: Study, studies: Sequence[Study], colours: Mapping[str, Any], problems: list[str]
+) -> Iterator[tuple[str, Drawing]]:
+    """Each with its training views. Only the runs on the most views get the detailed ones.
+
+    Of the `studies` that differ only in their budgets, the first gets the figure that compares them.
+    """
+    key = problem_key(study.first, but=["Run.memory"])
+    budgeted = [other for other in studies if other.memory and problem_key(other.first, but=["Run.memory"]) == key]
     for views in reversed(study.views):
         pictures = Pictures(study, views, colours, problems)
         widest = views == study.views[-1]
-        yield from ((views, drawing._replace(leading=widest)) for drawing in pictures.leading())
+        by_budget = _against_the_budget(budgeted, views, colours) if study in budgeted[:1] else ()
+        yield from ((views, drawing._replace(leading=widest)) for drawing in (*by_budget, *pictures.leading()))
         if widest:
             yield from ((views, drawing) for drawing in pictures.detailed())

@@ -1,6 +1,6 @@
 """The report's kinds of figure. A method has one colour in all of them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import matplotlib
@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from ..evaluation.figures import shortened
 from .names import METHODS
 from .study import LABEL_ONLY, Row
 
@@ -60,7 +61,8 @@ def _spread(by_run: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _with_legend(figure: Figure, drawn: Sequence[tuple[Any, Series]]) -> Figure:
-    labels = [f" {series.row.label}" for _, series in drawn]  # Matplotlib leaves out a label that starts with "_".
+    """A label begins with a space, since matplotlib leaves out one that begins with "_"."""
+    labels = [f" {shortened(series.row.label, 44)}" for _, series in drawn]
     figure.legend([artist for artist, _ in drawn], labels, loc="outside right center", fontsize=8)
     return figure
 
@@ -109,6 +111,20 @@ def score_against_cost(points: Sequence[tuple[Series, np.ndarray]], cost: str, s
     return _with_legend(figure, drawn)
 
 
+def score_against_budget(lines: Sequence[tuple[Series, Mapping[float, Sequence[float]]]], score: str) -> Figure:
+    """Each series has its runs' scores for each budget, in MB."""
+    figure, plot = _new_plot(len(lines), xlabel="Budget (MB)", ylabel=score, xscale="log")
+    drawn = []
+    for series, by_budget in lines:
+        means, errors = ([summary(scores) for scores in by_budget.values()] for summary in (np.mean, np.std))
+        look = {"color": series.colour, "marker": series.marker, "linestyle": series.dashes}
+        drawn.append((plot.errorbar(list(by_budget), means, errors, markersize=4, capsize=2, **look), series))
+    budgets = sorted({budget for _, by_budget in lines for budget in by_budget})
+    plot.set_xticks(budgets, [f"{budget:.3g}" for budget in budgets])
+    plot.minorticks_off()
+    return _with_legend(figure, drawn)
+
+
 def by_class(bars: Sequence[tuple[Series, np.ndarray]], classes: Sequence[str]) -> Figure:
     """Each series has recalls [runs, classes]."""
     figure = Figure((min(13, max(5.6, 3 + 0.12 * len(classes) * (len(bars) + 1))), 3.6), layout="constrained")
@@ -120,6 +136,6 @@ def by_class(bars: Sequence[tuple[Series, np.ndarray]], classes: Sequence[str]) 
         centres = np.arange(len(classes)) + (place + 0.5) * width - 0.4
         look = {"color": series.colour, "hatch": "/" * 3 * series.variant, "error_kw": {"linewidth": 0.6}}
         drawn.append((plot.bar(centres, mean, width, yerr=std, **look), series))
-    plot.set_xticks(range(len(classes)), classes, rotation=40, ha="right")
+    plot.set_xticks(range(len(classes)), [*map(shortened, classes)], rotation=40, ha="right")
     plot.set(ylabel="Recall (%)", ylim=(0, 100), xmargin=0.01)
     return _with_legend(figure, drawn)

@@ -11,7 +11,9 @@ from ..data.records import UNLABELLED
 from ..errors import InputError
 from ..files import read_versioned
 
-FORMAT = 1
+FORMAT = 2
+LABELS = 1
+"""The format whose predictions are classes."""
 
 
 class Sample(NamedTuple):
@@ -57,11 +59,13 @@ def _joined(parts: Sequence[Sample]) -> Sample:
 
 
 def read_predictions(folder: Path, streams: Sequence[str]) -> Predictions | None:
-    """Of these streams together. None if the run kept none."""
+    """Of these streams together. None if the run kept no classes."""
     path = folder / "test_predictions.json"
     if not path.exists():
         return None
     stored = read_versioned(path, FORMAT)
+    if stored["format"] != LABELS:
+        return None
     samples = []
     try:
         classes = [str(name) for name in stored["classes"]]

@@ -49,6 +49,30 @@ def render(template: str, **values: Any) -> str:
     return _TEMPLATES[Path(template).suffix].get_template(template).render(values)
 
 
+def as_text(section: Section) -> str:
+    """Its first table, for the terminal."""
+    table = section.headlines[0]
+    rows = [[cell.text if cell else "-" for cell in line.cells] for line in table.lines]
+    frame = pd.DataFrame(rows, [line.name for line in table.lines], table.columns)
+    return "\n".join(filter(None, [f"{section.title}. {table.caption}.", frame.to_string(), table.verdict]))
+
+
+def as_frame(section: Section) -> pd.DataFrame:
+    """Its first table's means, by method. The columns "low" and "high" have the interval of the gap."""
+    table = section.headlines[0]
+    rows = []
+    for line in table.lines:
+        row: dict[str, Any] = {}
+        for title, cell in zip(table.columns, line.cells, strict=True):
+            if cell:
+                row[title] = cell.numbers.mean if cell.numbers else cell.value
+            if cell and cell.numbers and cell.numbers.low is not None:
+                row |= {"low": cell.numbers.low, "high": cell.numbers.high}
+        rows.append(row)
+    columns = [*table.columns[:2], "low", "high", *table.columns[2:]]
+    return pd.DataFrame(rows, pd.Index([line.name for line in table.lines], name="Method"), columns, dtype=float)
+
+
 def as_csv(sections: Sequence[Section]) -> str:
     rows = [
         {"runs": section.title, "table": table.title, "row": line.key, "column": column} | vars(cell.numbers)

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,17 +12,17 @@ from matplotlib.figure import Figure
 
 from ..errors import InputError
 from ..files import atomic, read_versioned, write_json, write_text
+from ..messages import log, progress
 from ..results import Description, Values
 from .document import Picture, Section
 from .headline import headline
-from .intervals import MIN_PAIRS
 from .names import FileNames, scenario_name
 from .pictures import drawings_of
 from .plots import STYLE, method_colours
 from .render import as_csv, render
 from .settings import briefly, listed, only, varying
 from .study import Repeat, Study, studies_of
-from .tables import detailed_tables
+from .tables import detailed_tables, unseen_table
 
 FORMAT = 1
 """Of files.json, which lists the tables and figures that a report wrote."""
@@ -29,21 +30,31 @@ FORMAT = 1
 LEGEND = (
     "A cell is the mean ± population standard deviation over runs: seeds and task orders. ↓ marks where lower is "
     "better. In the details, columns read training views → scored stream.",
-    "The gap is a method's score minus the best method's, with Student's 95% interval over the runs that share a seed "
-    f"and a task order. It takes {MIN_PAIRS} such runs. It covers chance in training, not the choice of test videos, "
-    "and is not corrected for the number of methods.",
-    "Bold is the best, and any method whose interval reaches it. Joint and the oracle are upper bounds, and do not "
-    "compete. The label-only predictor sees no video. Storage is what a method keeps beside its trained parameters.",
+    "The gap is a method's score minus the best method's, over the runs that share a seed and a task order. Its 95% "
+    "interval is a paired bootstrap over whole test videos, or their groups, together with those runs. It is not "
+    "corrected for the number of methods.",
+    "Bold is the best mean, whether or not the others can be told from it. Joint and the oracle are upper bounds, and "
+    "do not compete. The label-only predictor sees no video. Storage is what a method keeps beside its trained "
+    "parameters.",
 )
 PUBLISHED = (
     "[paper] is the figure of Yan et al., arXiv 2609.23492. † The protocols differ in detail. "
     "‡ They differ so much that the figures do not compare. See docs/protocol.md."
 )
+_IN_TITLES = {
+    "Run.label": "labelled by {}",
+    "Run.split_column": "split by {}",
+    "Run.memory": "within {}",
+    "Run.exemplars": "{} exemplars a class",
+}
 
 
 def _plain_title(study: Study) -> str:
     run = study.first
     words = [f"{scenario_name(run['scenario'])} on {run['data']['name']}", run["stream"]["name"]]
+    for name, phrase in _IN_TITLES.items():
+        if study.problem.get(name):
+            words.append(phrase.format(study.problem[name]))
     if run["continues"]:
         words.append("continued")
     if study.problem.get("Run.val_only"):
@@ -79,7 +90,7 @@ def _notes(study: Study) -> list[str]:
         f"Seeds {', '.join(study.repeats_but())}. "
         f"Tasks under seed {study.repeat_name(Repeat.of(run))}: {', '.join(run['tasks'])}."
     ]
-    if changed := only(study.problem, run["changed"]):
+    if changed := only(study.problem, run["changed"].keys() - _IN_TITLES):
         notes.append(f"All runs have {listed(changed)}.")
     if run["conventions"]:
         notes.append(f"Scored with {listed(run['conventions'])}.")
@@ -95,6 +106,9 @@ def _section(study: Study, title: str, files: FileNames) -> Section:
     section = Section(
         title, [headline(study, v) for v in reversed(study.views)], _notes(study), *detailed_tables(study)
     )
+    section.memory = study.problem.get("Run.memory")
+    if (unseen := unseen_table(study)).columns:
+        section.headlines.append(unseen)
     for table in section.headlines:
         table.file = files.new(title, table.title)
     for table in section.details:
@@ -118,14 +132,25 @@ def _save(figure: Figure, pdf: Path) -> str:
 def _draw(studies: Sequence[Study], sections: Sequence[Section], out: Path, problems: list[str]) -> None:
     colours = method_colours({row.method for study in studies for row in study.rows})
     files = FileNames()
-    with matplotlib.rc_context(STYLE):
-        for study, section in zip(studies, sections, strict=True):
-            for views, drawing in drawings_of(study, colours, problems):
-                if study.first["simulated"]:
-                    drawing.figure.suptitle("SIMULATED data", fontsize=9)
-                file = files.new(section.title, views, drawing.name)
-                svg = _save(drawing.figure, out / "figures" / f"{file}.pdf")
-                section.pictures.append(Picture(drawing.caption, svg, file, drawing.leading))
+    todo = [
+        (section, study.first["simulated"], views, drawing)
+        for study, section in zip(studies, sections, strict=True)
+        for views, drawing in drawings_of(study, studies, colours, problems)
+    ]
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")  # A browser has its own fonts.
+        for section, simulated, views, drawing in progress(todo, desc="Figures", unit="figure"):
+            figure = drawing.draw()
+            if simulated:
+                figure.suptitle("SIMULATED data", fontsize=9)
+            file = files.new(section.title, views, drawing.name)
+            svg = _save(figure, out / "figures" / f"{file}.pdf")
+            section.pictures.append(Picture(drawing.caption, svg, file, drawing.leading))
+
+
+def _write_pages(sections: Sequence[Section], out: Path, problems: Sequence[str]) -> None:
+    for file, template in (("index.html", "report.html"), ("report.md", "report.md"), ("report.tex", "report.tex")):
+        write_text(out / file, render(template, sections=sections, problems=problems, legend=LEGEND))
 
 
 def _remove_outdated(out: Path, sections: Sequence[Section]) -> None:
@@ -144,8 +169,11 @@ def _remove_outdated(out: Path, sections: Sequence[Section]) -> None:
     write_json(listing, {"format": FORMAT, **written})
 
 
-def write_report(runs: Sequence[Description], problems: Sequence[str], root: Path) -> Path:
-    """Write into `root`/report. Unfinished `runs` count as missing seeds, and `problems` are listed at the top."""
+def write_report(runs: Sequence[Description], problems: Sequence[str], root: Path) -> list[Section]:
+    """Write into `root`/report. Unfinished `runs` count as missing seeds, and `problems` are listed at the top.
+
+    The figures take longest, so the page is first written without them.
+    """
     studies = studies_of(runs)
     if not studies:
         raise InputError("\n".join([f"{root}: holds no finished run. Give the folder above the runs.", *problems]))
@@ -153,12 +181,13 @@ def write_report(runs: Sequence[Description], problems: Sequence[str], root: Pat
     problems = list(problems)
     files = FileNames()
     sections = [_section(study, title, files) for study, title in zip(studies, _titles(studies), strict=True)]
-    _draw(studies, sections, out, problems)
+    _write_pages(sections, out, problems)
     for section in sections:
         for table in (*section.headlines, *section.details):
             write_text(out / "tables" / f"{table.file}.tex", render("table.tex", section=section, table=table))
     write_text(out / "report.csv", as_csv(sections))
-    for file, template in (("report.md", "report.md"), ("report.tex", "report.tex"), ("index.html", "report.html")):
-        write_text(out / file, render(template, sections=sections, problems=problems, legend=LEGEND))
+    log.info("Wrote %s. Its figures follow.", out / "index.html")
+    _draw(studies, sections, out, problems)
+    _write_pages(sections, out, problems)
     _remove_outdated(out, sections)
-    return out
+    return sections

@@ -18,17 +18,20 @@ class Sorted(NamedTuple):
 
 
 def _with_history(run: Description) -> Iterator[tuple[str, Any, list[str]]]:
-    """Each setting with its value and role, and then whatever the run's ancestors had set otherwise."""
+    """Each setting that has an effect, with its value and role, and then what the run's ancestors set otherwise."""
     # `Run.tasks` shows in the run's tasks and their order, unless the views are the tasks.
     roles = run["roles"] | ({"Run.tasks": ["problem"]} if run["stream"]["by"] == "view" else {})
     for name, value in run["settings"].items():
-        yield name, value, roles[name]
+        if name not in run["unused"]:
+            yield name, value, roles[name]
+    for name, value in run["from_budget"].items():
+        yield name, value, ["choice", "method"]
     history = [*run["continues"]["history"], run["settings"]] if run["continues"] else []
     for number, earlier in enumerate(history, 1):
         if earlier["Run.views"] != run["views"]:
             yield f"Run.views in run {number}", earlier["Run.views"], ["problem"]
         for name, value in earlier.items():
-            if value != run["settings"].get(name, value) and "record" not in roles[name]:
+            if value != run["settings"].get(name, value) and "record" not in roles[name] and name not in run["unused"]:
                 yield f"{name} in run {number}", value, roles[name]
 
 
@@ -81,8 +84,12 @@ def only(settings: Values, names: Iterable[str]) -> Values:
     return {name: value for name, value in settings.items() if name in wanted}
 
 
-def listed(settings: Values) -> str:
-    return ", ".join(f"{name}={value}" for name, value in settings.items())
+def _rounded(value: Any) -> Any:
+    return float(f"{value:.3g}") if type(value) is float else value
+
+
+def listed(settings: Values, rounded: bool = False) -> str:
+    return ", ".join(f"{name}={_rounded(value) if rounded else value}" for name, value in settings.items())
 
 
 def briefly(settings: Values) -> str:

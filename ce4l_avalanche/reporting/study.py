@@ -8,6 +8,7 @@ from itertools import islice
 from typing import NamedTuple, cast
 
 from ..results import Description, Results, Values, keys_of, view_streams
+from ..sizes import byte_count
 from .names import METHODS, method_name
 from .settings import briefly, listed, only, sort_settings, tell_namesakes_apart, varying
 
@@ -75,7 +76,9 @@ class Study:
         """By training views."""
         headline = self.headlines[self.first["views"]]
         self.split, self.summary = headline["split"], headline["summary"]
-        self.metrics = list(dict.fromkeys([headline["metric"], *self.first["scores"][headline["streams"][0]]]))
+        scored = (metric for run in results for metric in run["scores"].get(headline["streams"][0], ()))
+        self.metrics = list(dict.fromkeys([headline["metric"], *scored]))
+        self.memory = byte_count(memory) if (memory := self.problem.get("Run.memory")) else None
         self.left_out = 0
         """How many runs have the same row, views and repeat as another."""
         self._orders_by_seeds = Counter(seeds_and_order[:2] for seeds_and_order in {repeat[:3] for repeat in repeats})
@@ -99,7 +102,7 @@ class Study:
             telling = only(kind.own | kind.tuning, differing)
             identity = json.dumps(telling, sort_keys=True)
             if identity not in rows:
-                own = only(kind.own, differing | set(run["changed"]))
+                own = only(kind.own, differing | {*run["changed"], *run["from_budget"]})
                 key = f"{method} ({listed(own | telling)})" if own or telling else method
                 rows[identity] = Row(key, briefly(telling), method, own, kind.tuning, {}, run["upper_bound"])
             by_repeat = rows[identity].runs.setdefault(run["views"], {})
@@ -144,21 +147,23 @@ def _name_variants(method: str, rows: Sequence[Row]) -> None:
         row.label = f"{method_name(method)} ({variant})" if variant else method_name(method)
 
 
-def _problem_key(run: Description) -> str:
+def problem_key(run: Description, but: Container[str] = ()) -> str:
+    """Equal for runs on one problem, `but` for some settings."""
+    problem = {name: value for name, value in sort_settings(run).problem.items() if name not in but}
     classes = sorted(name for brought in _classes_by_task(run).values() for name in brought)
     data = [run["simulated"], run["data"]["history"], sorted(run["tasks"]), classes]
     earlier = sorted(run["continues"]["tasks"]) if run["continues"] else None
-    return json.dumps([run["scenario"], data, earlier, sort_settings(run).problem], sort_keys=True)
+    return json.dumps([run["scenario"], data, earlier, problem], sort_keys=True)
 
 
 def studies_of(runs: Sequence[Description]) -> list[Study]:
-    """One for each problem that has a finished run. Those that were scored on validation alone come last."""
+    """One for each problem that has a finished run. Smaller budgets come first, and those on validation alone last."""
     tell_namesakes_apart(runs)
     groups = defaultdict(list)
     for run in runs:
-        groups[_problem_key(run)].append(run)
+        groups[problem_key(run)].append(run)
     studies = []
     for group in groups.values():
         if finished := [cast(Results, run) for run in group if "scores" in run]:
             studies.append(Study(finished, set(map(Repeat.of, group))))
-    return sorted(studies, key=lambda study: bool(study.problem.get("Run.val_only")))
+    return sorted(studies, key=lambda study: (bool(study.problem.get("Run.val_only")), study.memory or 0))

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..results import Results, StreamKey
+from ..benchmarks.streams.base import natural
+from ..results import Results, StreamKey, unseen_tasks
 from .columns import Column, Reader, at, cell, direction, lines_of, score_column, summaries, summarise, values
 from .document import Cell, Table
 from .headline import SPLITS
+from .names import metric_name
 from .study import LABEL_ONLY, Row, Study
 
 QUANTITIES = {
@@ -22,6 +24,7 @@ COSTS = {
     "parameters (M)": ("parameters", 1e-6),
     "trainable in the last task (M)": ("trainable_parameters", 1e-6),
     "storage (M floats)": ("storage_floats", 1e-6),
+    "storage (MB)": ("storage_bytes", 1e-6),
     "ms a batch": ("ms_per_batch", 1),
     "training (s)": ("train_seconds", 1),
 }
@@ -101,6 +104,24 @@ def _excluded(study: Study, metric: str) -> Table:
             readers = at(*path, "final"), at(*path, "label_only")
             columns.append(Column(f"{views} → {stream}", views, *readers, direction(study, metric)))
     return _table(study, f"{metric}: tasks left out of the stream", columns)
+
+
+def unseen_table(study: Study) -> Table:
+    """Each kitchen or person, say, that was scored and never trained on."""
+    views, metric = study.views[-1], study.metrics[0]
+    streams = study.view_streams(views)
+    runs = [run for row in study.rows for run in row.on(views).values()]
+
+    def reader(stream: str, task: str) -> Reader:
+        return lambda run: unseen_tasks(run, stream).get(task, {}).get(metric)
+
+    columns = []
+    for stream in streams:
+        for task in sorted({task for run in runs for task in unseen_tasks(run, stream)}, key=natural):
+            title = f"{task}, {study.keys[stream].view}" if len(streams) > 1 else task
+            columns.append(Column(title, views, reader(stream, task), better=direction(study, metric)))
+    title = f"{SPLITS.get(study.split, study.split)} {metric_name(metric)} on each task that was never trained on"
+    return _table(study, title, columns, digits=1).drop_empty()
 
 
 def _routing(study: Study) -> Table:

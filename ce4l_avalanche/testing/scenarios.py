@@ -62,10 +62,12 @@ def _require_directions(benchmark: Benchmark, outcomes: list[Outcome], y: Any) -
     untrained = score(benchmark.metrics, outcomes) or {}
     perfect = score(benchmark.metrics, [(_perfect(*outcome), outcome[1]) for outcome in outcomes]) or {}
     for metric in benchmark.metrics:
-        gain = perfect[metric.name] - untrained[metric.name]
+        best, poor = perfect[metric.name], untrained[metric.name]
+        if best is None or poor is None:
+            continue
         require(
-            gain <= 0 if metric.lower_is_better else gain >= 0,
-            f"{metric.name} is {perfect[metric.name]:g} for perfect predictions and {untrained[metric.name]:g} for "
+            best <= poor if metric.lower_is_better else best >= poor,
+            f"{metric.name} is {best:g} for perfect predictions and {poor:g} for "
             f"poor ones, but it says that {metric.better} is better.",
         )
 

@@ -2,7 +2,7 @@
 
 from .afd import AFD, AFDPlugin
 from .balanced_er import BalancedERPlugin
-from .base import Method, MethodStrategy
+from .base import Budget, Method, MethodStrategy
 from .buffer import ReplayBuffer
 from .derpp import DERpp, DERppPlugin
 from .er import ER, ERPlugin
@@ -45,6 +45,7 @@ __all__ = [
     "VISTA",
     "AFDPlugin",
     "BalancedERPlugin",
+    "Budget",
     "DERpp",
     "DERppPlugin",
     "ERACEPlugin",

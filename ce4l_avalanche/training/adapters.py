@@ -13,8 +13,9 @@ from ..engine.tasks import current_task, ends_task, starts_task, whole_tasks
 from ..errors import InputError, require_range
 from ..models.base import AdaptedModel, Slot, evaluating
 from ..models.slots.adapters import RoutedAdapters
+from ..models.slots.routers import ROUTERS
 from .base import Method, adapted_model
-from .state import load_optimizer_state, optimizer_state
+from .state import FLOAT, count_bytes, load_optimizer_state, optimizer_state
 
 READOUT_PARTS = 5
 
@@ -109,6 +110,17 @@ class TaskAdapters(SlotMethod):
             f"task. They tend to score 0, and low forgetting then means nothing. {name}.new_classes = True, which "
             "is our addition and not the paper's, learns them"
         ]
+
+    def bytes_needed(self, model: nn.Module, benchmark: Any) -> int:
+        """The router's statistics of every task, as large as they are for samples that all differ."""
+        if not isinstance(model, AdaptedModel):
+            return 0
+        size, length = self.rule["size"], self._rule(model)["chunks"] * model.width
+        counts = [min(len(rows), size + 1) or size + 1 for rows in benchmark.rows["train"].values()]
+        generator = torch.Generator().manual_seed(0)
+        stand_ins = {count: torch.randn(count, length, generator=generator).double() for count in set(counts)}
+        fitted = {count: ROUTERS[self.rule["router"]].fit(vectors, size) for count, vectors in stand_ins.items()}
+        return sum(count_bytes(fitted[count], FLOAT) for count in counts)
 
     def _readout(self, strategy: Strategy) -> dict[str, Any]:
         """For the slot: its readouts' shape, as one sample shows it."""

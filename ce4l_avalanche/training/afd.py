@@ -17,6 +17,7 @@ from ..models.base import evaluating
 from ..models.language.model import PAD, SCORES_A_FRAME, Answers, Asked, VideoLanguageModel, pad_prompts
 from .base import Method, MethodStrategy
 from .distillation import make_teacher
+from .state import count_bytes
 
 DIAGNOSTIC_BATCHES = 8
 DIAGNOSTIC_NUMBERS = 2**25
@@ -205,6 +206,10 @@ class AFDPlugin(Method):
         for name, value in values.items():
             tag = marked(f"afd/{name}", simulated)
             strategy.evaluator.publish_metric_value(MetricValue(self, tag, value, strategy.clock.train_exp_counter + 1))
+
+    def bytes_needed(self, model: nn.Module, benchmark: Any) -> int:
+        """The teacher's. The questions and gradients are far smaller, and are counted as they come."""
+        return count_bytes(model.state_dict())
 
     def state_dict(self) -> dict[str, Any]:
         teacher = None if self.teacher is None else self.teacher.state_dict()

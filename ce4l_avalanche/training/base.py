@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from avalanche.core import SupervisedPlugin
@@ -12,7 +13,19 @@ from ..engine.strategy import Strategy, model_of
 from ..errors import InputError
 from ..models.base import AdaptedModel
 from ..parts import constructors
-from .state import count_numbers, tensors_in
+from .state import bytes_in_state, count_numbers, tensors_in
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What a method may keep beside the model. None sets no limit.
+
+    :param memory: in bytes.
+    :param exemplars: in samples of each class.
+    """
+
+    memory: int | None = None
+    exemplars: int | None = None
 
 
 class Method(SupervisedPlugin):
@@ -25,6 +38,9 @@ class Method(SupervisedPlugin):
 
     is_told_the_task = False
     """Whether it gets each test sample's task. Reports then show it as an upper bound, and not as a rival."""
+
+    takes_steps = True
+    """False if it makes no use of the head, the optimiser and the epochs. Reports then do not list those for it."""
 
     def require_model(self, model: nn.Module) -> None:
         """Raise an `InputError` if the method cannot work on `model`. A run asks before it writes anything."""
@@ -60,6 +76,28 @@ class Method(SupervisedPlugin):
     def storage(self) -> int:
         """How many numbers the method keeps outside the model. By default, those in `state_dict`."""
         return count_numbers(self.state_dict())
+
+    def storage_bytes(self) -> int:
+        """What they take: those in `state_dict` by their type, and any others as 4 bytes each."""
+        return bytes_in_state(self)
+
+    def bytes_needed(self, model: nn.Module, benchmark: Any) -> int:
+        """What it will keep after the last task, whatever the budget. A run with less is refused before it starts.
+
+        :param model: not yet trained.
+        :param benchmark: one of ours.
+        """
+        return 0
+
+    def fill(self, budget: Budget, model: nn.Module, benchmark: Any) -> dict[str, Any]:
+        """Choose a size that uses the `budget`, or raise an `InputError`. By default it has no size to choose.
+
+        :param budget: what is left beyond `bytes_needed`.
+        :param model: not yet trained.
+        :param benchmark: one of ours.
+        :returns: those of its arguments that the budget overrules, each with its new value, or None if it has none.
+        """
+        return {}
 
 
 class MethodStrategy(Naive):

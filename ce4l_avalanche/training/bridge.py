@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ from torch.nn import functional as F
 
 from ..engine.strategy import Strategy, batches, model_of
 from .readout import require_room
+from .state import DOUBLE
+from .symmetric import mirrored, triangle_bytes
 
 PENALTY = 0.1
 """Of the ridge map, as a share of a channel's mean variance."""
@@ -21,6 +23,14 @@ DRAWS = 128
 
 def has_pairs(task: Any) -> bool:
     return any(len(by_view) > 1 for by_view in _by_pair(task).values())
+
+
+def bridge_bytes(task_views: Iterable[Sequence[str]], width: int, chunks: int, classes: int) -> int:
+    """What a `Bridge` keeps at most, for tasks with these views."""
+    sets = {frozenset(views) for views in task_views}
+    pairs = {pair for views in sets for pair in itertools.combinations(sorted(views), 2)}
+    group = DOUBLE * classes * (1 + chunks * width) + triangle_bytes(width)
+    return len(pairs) * triangle_bytes(2 * width + 1) + sum(map(len, sets)) * group
 
 
 def _by_pair(task: Any) -> dict[str, dict[str, list[int]]]:
@@ -129,10 +139,10 @@ class Bridge:
             to_others[second] = to_others.get(second, 0) + rows.T @ rows
 
     def _maps_from(self, view: str) -> dict[str, Tensor]:
-        grams = dict(self.pairs.get(view, {}))
+        grams = {other: mirrored(gram) for other, gram in self.pairs.get(view, {}).items()}
         for other, to_others in self.pairs.items():
             if view in to_others:
-                gram = to_others[view]
+                gram = mirrored(to_others[view])
                 swapped = [*np.roll(np.arange(len(gram) - 1), len(gram) // 2).tolist(), len(gram) - 1]
                 grams[other] = gram[swapped][:, swapped]
         return grams
@@ -145,12 +155,17 @@ class Bridge:
             if not grams or not counts.any():
                 continue
             means = group["sums"] / counts.clamp(min=1)
-            scatter = group["products"] - torch.einsum("mck,mdk->cd", group["sums"], means)
+            scatter = mirrored(group["products"]) - torch.einsum("mck,mdk->cd", group["sums"], means)
             spread = _noise(scatter / (len(means) * counts.sum()), seed=0)
             for cross_over in map(_crossing, grams):
                 for label in counts.nonzero().flatten().tolist():
                     weight = float(counts[label]) / (DRAWS * len(group["views"]))
                     yield cross_over(means[..., label] + spread).flatten(1).float(), label, weight
+
+    def state(self, symmetric: Callable[[Tensor], Any]) -> dict[str, Any]:
+        """The arguments that make it again, with each symmetric matrix passed through `symmetric`."""
+        pairs = {view: {other: symmetric(gram) for other, gram in to.items()} for view, to in self.pairs.items()}
+        return {"pairs": pairs, "groups": [group | {"products": symmetric(group["products"])} for group in self.groups]}
 
     def add_classes(self, widen: Callable[[Tensor, float], Tensor]) -> None:
         for group in self.groups:

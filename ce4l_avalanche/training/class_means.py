@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from ..engine.strategy import Strategy
 from .readout import ReadoutMethod
+from .state import DOUBLE, FLOAT
 
 
 class ClassMeans(ReadoutMethod):
@@ -19,7 +20,7 @@ class ClassMeans(ReadoutMethod):
     def __init__(self, chunks: int, reach: int, growth: int, adapt_encoder: bool) -> None:
         super().__init__(chunks, reach, growth, adapt_encoder)
         self.sums: dict[str, Tensor] = {}
-        """"counts" [K] and "rows" [length, K], and a subclass's own."""
+        """"counts" [K] and "rows" [length, K], and a subclass's own, which are symmetric."""
 
     def _add(self, rows: Tensor, targets: Tensor) -> None:
         known = len(self.sums.get("counts", ()))
@@ -55,8 +56,12 @@ class ClassMeans(ReadoutMethod):
             self._widen(widen)
             self._solve(model.slot)
 
-    def state_dict(self) -> dict[str, Any]:
-        return dict(self.sums)
+    def bytes_needed(self, model: Any, benchmark: Any) -> int:
+        """For each class, a sum and a count, and the readout's weights and bias."""
+        return (DOUBLE + FLOAT) * model.targets_for(benchmark.n_outputs) * (self.chunks * model.width + 1)
+
+    def _state(self, symmetric: Callable[[Tensor], Any]) -> dict[str, Any]:
+        return {name: sums if name in ("counts", "rows") else symmetric(sums) for name, sums in self.sums.items()}
 
     def load_state_dict(self, state: dict[str, Any], strategy: Strategy, stream: Sequence[Any]) -> None:
         if state:

@@ -76,6 +76,7 @@ class DERppPlugin(ERPlugin):
         for place in range(len(self.buffer)):
             entry = self.buffer[place]
             entry.outputs = [widen(output, output.amin(-1, keepdim=True)) for output in entry.outputs]
+        self.buffer.trim()
 
     def _remember(self, strategy: Strategy, num_workers: int) -> None:
         task = current_task(strategy, self)
@@ -90,6 +91,7 @@ class DERppPlugin(ERPlugin):
                 by_sample += zip(*parts, strict=True)
         for entry, outputs in zip(new, by_sample, strict=True):
             entry.outputs = [output.clone() for output in outputs]
+        self.buffer.trim()
 
 
 class DERpp(MethodStrategy, of=DERppPlugin):

@@ -6,13 +6,15 @@ from typing import Any
 
 from avalanche.benchmarks.utils import concat_datasets
 from avalanche.training.plugins import ReplayPlugin
+from torch import nn
 
 from ..engine.loading import BatchSource, datasets_of, draw_batches
 from ..engine.strategy import Strategy
-from ..engine.tasks import all_tasks, current_task, ends_task, starts_task
+from ..engine.tasks import all_tasks, current_task, ends_task, starts_task, whole_tasks
 from ..errors import InputError, require_range
-from .base import Method, MethodStrategy
-from .buffer import Entry, ReplayBuffer
+from ..sizes import rough_size
+from .base import Budget, Method, MethodStrategy
+from .buffer import SAMPLES_MEASURED, Entry, ReplayBuffer, sample_bytes
 
 
 class ERPlugin(ReplayPlugin, Method):
@@ -39,7 +41,7 @@ class ERPlugin(ReplayPlugin, Method):
 
     def before_training_exp(self, strategy: Strategy, num_workers: int = 0, **kwargs: Any) -> None:
         task = current_task(strategy, self)
-        if not self.buffer.capacity:
+        if not self.buffer.capacity and not self.buffer.budget:
             self.buffer.capacity = self._capacity(task)
         if starts_task(strategy):
             self._memory = [dataset.train() for dataset in self.buffer.datasets()]
@@ -105,6 +107,22 @@ class ERPlugin(ReplayPlugin, Method):
 
     def storage(self) -> int:
         return self.buffer.storage()
+
+    def storage_bytes(self) -> int:
+        return self.buffer.storage_bytes()
+
+    def fill(self, budget: Budget, model: nn.Module, benchmark: Any) -> dict[str, Any]:
+        if budget.exemplars and (getattr(model, "dense", False) or not getattr(model, "classifies", True)):
+            raise InputError(
+                f"Run.exemplars goes by class, and a sample of {benchmark.name} has no single class. Use Run.memory."
+            )
+        datasets = [task.dataset for task in whole_tasks(benchmark.train_stream).values()]
+        some = ((dataset, index) for dataset in datasets for index in range(min(len(dataset), SAMPLES_MEASURED)))
+        if budget.memory is not None and not any(sample_bytes(*sample) <= budget.memory for sample in some):
+            size = rough_size(sample_bytes(datasets[-1], 0))
+            raise InputError(f"Replay has no room for a single sample, of about {size}. Raise Run.memory.")
+        self.buffer.budget = budget
+        return {"memory_ratio": None, "mem_size": None}
 
 
 class ER(MethodStrategy, of=ERPlugin):

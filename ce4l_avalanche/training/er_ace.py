@@ -1,42 +1,55 @@
 """ER-ACE: replay with an asymmetric cross-entropy (Caccia et al., ICLR 2022)."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from ..engine.loading import BatchSource, datasets_of, draw_batches
 from ..engine.strategy import Strategy, model_of
 from ..engine.tasks import current_task, starts_task
 from ..errors import InputError
-from ..models.base import AdaptedModel
+from ..models.base import AdaptedModel, moved
 from .er import ERPlugin
 
 ABSENT = -1e4
 
 
-def among_their_own(logits: Tensor, targets: Tensor) -> Tensor:
-    """`logits` [B, ..., K] in which only the classes in `targets` compete. Targets are indices, or multi-hot."""
+def classes_in(targets: Tensor, classes: int) -> Tensor:
+    """Whether each class [K] occurs among `targets`, which are indices, or multi-hot."""
     if targets.is_floating_point():
-        return logits.masked_fill(~targets.flatten(0, -2).any(0), ABSENT)
-    absent = (targets.reshape(-1, 1) != torch.arange(logits.shape[-1], device=logits.device)).all(0)
+        return targets.flatten(0, -2).any(0)
+    return (targets.reshape(-1, 1) == torch.arange(classes, device=targets.device)).any(0)
+
+
+def without(logits: Tensor, absent: Tensor, targets: Tensor) -> Tensor:
+    """`logits` [B, ..., K] in which the `absent` classes [K] do not compete."""
+    if targets.is_floating_point():
+        return logits.masked_fill(absent, ABSENT)
     # Filled once more, so that the absent classes stay constant for a loss on changes between steps.
     return logits.masked_fill(absent, ABSENT).log_softmax(-1).masked_fill(absent, ABSENT)
 
 
 class ERACEPlugin(ERPlugin):
-    """New samples compete only among the classes of their batch. As many again, from memory, compete among all.
+    """New samples do not compete with the old classes that their batch lacks. As many again, from memory, do.
 
     So that new classes meet the old ones, the memory holds the task in training too, as far as it has been seen.
-    The first task trains as usual. Avalanche's `ER_ACE` has the same loss, but only for one class a sample.
+    The first task trains as usual.
 
     :param memory_ratio: the memory's size, as a share of all the stream's training samples.
     :param mem_size: a size in samples, in place of `memory_ratio`.
+    :param mask_unseen: whether new samples do not compete with classes yet to come either. Avalanche's `ER_ACE` does
+        that, and the authors' code does not.
     """
 
-    def __init__(self, memory_ratio: float = 0.2, mem_size: int | None = None) -> None:
+    def __init__(self, memory_ratio: float = 0.2, mem_size: int | None = None, mask_unseen: bool = False) -> None:
         super().__init__(memory_ratio, 0.5, mem_size)
+        self.mask_unseen = mask_unseen
         self._arrived: list[Any] = []
+        self._seen: Tensor | None = None
+        """For each class, whether a batch has had it."""
 
     def require_model(self, model: nn.Module) -> None:
         if isinstance(model, AdaptedModel) and not model.classifies:
@@ -53,13 +66,16 @@ class ERACEPlugin(ERPlugin):
     def _gather(self, strategy: Strategy) -> None:
         """The old tasks make room. Pieces come shuffled, so a task's first samples are a random part of it."""
         old = self.buffer.datasets()
-        share = max(1, self.buffer.capacity // (len(old) + 1))
+        if not self._arrived:
+            equal = [max(1, self.buffer.capacity // (len(old) + 1))] * (len(old) + 1)
+            self._places = self.buffer.places_with(current_task(strategy, self)) if self.buffer.budget else equal
+        *of_old, share = self._places
         dataset = strategy.experience.dataset
-        if (room := share - sum(map(len, self._arrived))) > 0:
+        if (room := max(1, share) - sum(map(len, self._arrived))) > 0:
             # Not from torch's random state, so that a run that resumes in mid-task makes the same choice.
             generator = torch.Generator().manual_seed(current_task(strategy, self).current_experience)
             self._arrived.append(dataset.subset(torch.randperm(len(dataset), generator=generator)[:room].tolist()))
-        kept = [task.subset(list(range(min(share, len(task))))) for task in old]
+        kept = [task.subset(list(range(min(n, len(task))))) for task, n in zip(old, of_old, strict=True) if n]
         self._memory = [part.train() for part in (*kept, *self._arrived)]
         self._source = BatchSource([*datasets_of(self._loader), *self._memory], *self._options)
 
@@ -77,11 +93,22 @@ class ERACEPlugin(ERPlugin):
 
     def after_forward(self, strategy: Strategy, **kwargs: Any) -> None:
         self._output = output = strategy.mb_output
+        new = len(output) if self._source is None else len(output) // 2
+        present = classes_in(strategy.mb_y[:new], output.shape[-1])
+        seen = present if self._seen is None else F.pad(self._seen, (0, len(present) - len(self._seen)))
+        self._seen = seen | present
         if self._source is not None:
-            new = len(output) // 2
-            strategy.mb_output = torch.cat([among_their_own(output[:new], strategy.mb_y[:new]), output[new:]])
+            absent = ~present if self.mask_unseen else ~present & seen
+            strategy.mb_output = torch.cat([without(output[:new], absent, strategy.mb_y), output[new:]])
 
     def before_backward(self, strategy: Strategy, **kwargs: Any) -> None:
         """Metrics and other plugins get the model's own output."""
         strategy.mb_output = self._output
         del self._output
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"seen": self._seen}
+
+    def load_state_dict(self, state: dict[str, Any], strategy: Strategy, stream: Sequence[Any]) -> None:
+        super().load_state_dict(state, strategy, stream)
+        self._seen = moved(state.get("seen"), strategy.device)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from avalanche.training import plugins
 from avalanche.training.utils import ParamData, copy_params_dict
+from torch import nn
 
 from ..engine.arithmetic import spring_energy
 from ..engine.layers import guard_layers
@@ -85,6 +86,9 @@ class EWCPlugin(plugins.EWCPlugin, Method):
             )
         optimizer.zero_grad()
         return importances
+
+    def bytes_needed(self, model: nn.Module, benchmark: Any) -> int:
+        return len(_TABLES) * sum(parameter.nbytes for parameter in model.parameters())
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -13,17 +13,18 @@ from ..models.base import AdaptedModel
 from ..models.slots.prototypes import MahalanobisReadout
 from .class_means import ClassMeans
 from .readout import require_room
+from .state import FLOAT
+from .symmetric import mirrored, triangle_bytes
 
 
-def shrunk_correlations(covariance: Tensor, shrinkage: float) -> Tensor:
-    """Add `shrinkage` x the mean of the diagonal to it, and likewise off the diagonal. Then scale to correlations."""
+def shrunk(covariance: Tensor, on: float, off: float) -> Tensor:
+    """With `on` x the mean of the diagonal added to that, and `off` x the mean of the other entries added to those."""
     length = len(covariance)
     on_diagonal = covariance.diagonal().mean()
     off_diagonal = (covariance.sum() - covariance.trace()) / max(length * (length - 1), 1)
-    shrunk = covariance + shrinkage * off_diagonal
-    shrunk.diagonal().add_(shrinkage * (on_diagonal - off_diagonal) + 1e-6 * on_diagonal + 1e-12)
-    deviations = shrunk.diagonal().sqrt()
-    return shrunk / deviations.outer(deviations)
+    covariance = covariance + off * off_diagonal
+    covariance.diagonal().add_((on + 1e-6) * on_diagonal - off * off_diagonal + 1e-12)
+    return covariance
 
 
 class FeCAMPlugin(ClassMeans):
@@ -35,6 +36,8 @@ class FeCAMPlugin(ClassMeans):
     :param reach: for segmentation, the middle one of those means covers 2 x reach + 1 steps.
     :param growth: for segmentation, each mean further out covers about this many times as many steps.
     :param adapt_encoder: whether an encoder that has weights trains on task 1, before it freezes.
+    :param off_diagonal: gamma 2, if it is not `shrinkage`. For signed features the authors take 0, with `power` 1.
+    :param shrink_twice: as the authors' code does on ResNet's features. Their paper shrinks once.
     """
 
     slot = MahalanobisReadout
@@ -47,12 +50,16 @@ class FeCAMPlugin(ClassMeans):
         reach: int = 1,
         growth: int = 2,
         adapt_encoder: bool = False,
+        off_diagonal: float | None = None,
+        shrink_twice: bool = False,
     ) -> None:
-        require_range(0, shrinkage=shrinkage)
+        require_range(0, shrinkage=shrinkage, off_diagonal=off_diagonal)
         require_range(0.01, 2, power=power)
         super().__init__(chunks, reach, growth, adapt_encoder)
         self.shrinkage = shrinkage
         self.power = power
+        self.off_diagonal = off_diagonal
+        self.shrink_twice = shrink_twice
         self._changed: set[int] | None = None
         """The classes with new rows since the last solution. None is all."""
 
@@ -65,6 +72,11 @@ class FeCAMPlugin(ClassMeans):
     def _require_room(self, classes: int, length: int) -> None:
         cure = "Lower FeCAMPlugin.chunks: the size goes with its square." if self.chunks > 1 else "Use SLDA."
         require_room(classes * length**2, f"FeCAM's {classes:,} covariances of {length:,} x {length:,}", cure)
+
+    def bytes_needed(self, model: Any, benchmark: Any) -> int:
+        length = self.chunks * model.width
+        spread = triangle_bytes(length) + FLOAT * length**2
+        return super().bytes_needed(model, benchmark) + model.targets_for(benchmark.n_outputs) * spread
 
     def _slot_arguments(self, model: AdaptedModel) -> dict[str, Any]:
         return {"power": self.power}
@@ -93,10 +105,15 @@ class FeCAMPlugin(ClassMeans):
         count = float(self.sums["counts"][label])
         total = self.sums["rows"][:, label]
         identity = torch.eye(len(total), dtype=total.dtype, device=total.device)
-        scatter = self.sums["products"][label] - total.outer(total) / max(count, 1)
+        scatter = mirrored(self.sums["products"][label]) - total.outer(total) / max(count, 1)
         if scatter.trace() <= 1e-9 * self.sums["products"][label].trace():
             return identity
-        factor = torch.linalg.cholesky(shrunk_correlations(scatter / (count - 1), self.shrinkage))
+        covariance = scatter / (count - 1)
+        off_diagonal = self.shrinkage if self.off_diagonal is None else self.off_diagonal
+        for _ in range(2 if self.shrink_twice else 1):
+            covariance = shrunk(covariance, self.shrinkage, off_diagonal)
+        deviations = covariance.diagonal().sqrt()
+        factor = torch.linalg.cholesky(covariance / deviations.outer(deviations))
         return torch.linalg.solve_triangular(factor.T, identity, upper=True)
 
     def _solve(self, slot: MahalanobisReadout) -> None:

@@ -13,18 +13,17 @@ from ..models.base import AdaptedModel
 from ..models.slots.ridge import RidgeReadout, Sums
 from ..roles import Processing
 from .base import MethodStrategy
-from .bridge import Bridge, has_pairs
-from .readout import ReadoutMethod
+from .bridge import Bridge, bridge_bytes, has_pairs
+from .random_features import MAX_SIZE, RandomFeatures, Seed
+from .state import DOUBLE
 
-MAX_SIZE = 16384
 
-
-class HorizonPlugin(ReadoutMethod):
+class HorizonPlugin(RandomFeatures):
     """Reads each task once, adds it to running sums, and solves for the readout that joint training would find.
 
     It keeps no samples, is never told the task, and takes gradient steps only to adapt an encoder to task 1.
 
-    :param size: the number of random features. The state is size x size numbers.
+    :param size: the number of random features. The state is a symmetric matrix of size x size.
     :param chunks: how many means over time describe a clip, or a step's surroundings.
     :param reach: for segmentation, the middle one of those means covers 2 x reach + 1 steps.
     :param penalty: the ridge penalty. By default the marginal likelihood chooses it.
@@ -34,6 +33,8 @@ class HorizonPlugin(ReadoutMethod):
         centres the videos, its share holds instead.
     :param viterbi: for segmentation, decode with the counts of which class followed which.
     :param bridge: under `later_views`, teach the views that a task lacks through a map learned from paired clips.
+    :param seed: of the random features. The default is the benchmark's, or else 0.
+    :param max_classes: under `Run.memory`, which then chooses the `size`, the classes that it leaves room for.
     """
 
     slot = RidgeReadout
@@ -49,17 +50,17 @@ class HorizonPlugin(ReadoutMethod):
         centre: Processing[float] = 0.9,
         viterbi: Processing[bool] = True,
         bridge: bool = True,
+        seed: Seed = None,
+        max_classes: int = 128,
     ) -> None:
         require_range(2, MAX_SIZE, size=size)
         require_range(1e-3, penalty=penalty)
         require_range(0, 1, centre=centre)
-        super().__init__(chunks, reach, growth, adapt_encoder)
-        self.size = size
+        super().__init__(size, seed, max_classes, chunks, reach, growth, adapt_encoder)
         self.penalty = penalty
         self.centre = centre
         self.viterbi = viterbi
         self.bridge = bridge
-        self.sums: Sums | None = None
         self._bridge = Bridge({}, [])
 
     def caveats(self, benchmark: Any) -> list[str]:
@@ -72,10 +73,18 @@ class HorizonPlugin(ReadoutMethod):
             "videos that share a value in a take column of videos.csv"
         ]
 
+    def bytes_needed(self, model: Any, benchmark: Any) -> int:
+        """For the counts that Viterbi decoding needs, and for the bridge."""
+        needed = DOUBLE * self.max_classes * (self.max_classes + 1) if self.viterbi and model.dense else 0
+        if self.bridge and benchmark.design.later_views:
+            needed += bridge_bytes(benchmark.task_views.values(), model.width, self.chunks, self.max_classes)
+        return needed
+
     def _slot_arguments(self, model: AdaptedModel) -> dict[str, Any]:
         ordered = getattr(model, "classes", 0) if self.viterbi and model.dense else 0
         centre = 0.0 if model.dense and getattr(model, "centre", False) else self.centre
-        return {"size": self.size, "centre": centre, "ordered": ordered, "centres_lineups": False}
+        features = {"size": self.size, "seed": self._seed_in_use}
+        return features | {"centre": centre, "ordered": ordered, "centres_lineups": False}
 
     def _add(self, rows: Tensor, targets: Tensor) -> None:
         self.sums = self.sums or Sums.like(rows)
@@ -96,7 +105,7 @@ class HorizonPlugin(ReadoutMethod):
         penalty, weights = self.sums.likeliest() if self.penalty is None else (self.penalty, None)
         if self.penalty is None and slot.arguments["dense"]:
             # Neighbouring steps share their input, and the likelihood takes each for new evidence.
-            penalty, weights = penalty * sum(2 * reach + 1 for _, reach in slot.windows), None
+            penalty, weights = penalty * slot.span, None
         taught = self._with_lessons(self.sums, slot)
         if weights is None or taught is not self.sums:
             weights, _ = taught.solve(penalty)
@@ -116,19 +125,15 @@ class HorizonPlugin(ReadoutMethod):
         slot = model.slot
         if self.sums is None or not isinstance(slot, RidgeReadout):
             return
-        self.sums.moments = widen(self.sums.moments, 0.0)
+        super().add_classes(model, widen)
         self._bridge.add_classes(widen)
-        slot.set_weights(widen(slot.weights, 0.0))
         if slot.order is not None:
             slot.order.steps = widen(slot.order.steps, 0)
             slot.order.transitions = widen(widen(slot.order.transitions.T, 0).T, 0)
             slot.arguments["ordered"] = len(slot.order.steps)
 
-    def state_dict(self) -> dict[str, Any]:
-        state = {} if self.sums is None else dict(vars(self.sums))
-        if self._bridge.groups:
-            state["bridge"] = vars(self._bridge)
-        return state
+    def _state(self, symmetric: Callable[[Tensor], Any]) -> dict[str, Any]:
+        return super()._state(symmetric) | ({"bridge": self._bridge.state(symmetric)} if self._bridge.groups else {})
 
     def load_state_dict(self, state: dict[str, Any], strategy: Strategy, stream: Sequence[Any]) -> None:
         if state:

@@ -13,6 +13,7 @@ from ..errors import require_range
 from ..models.base import distilled
 from .base import Method, MethodStrategy
 from .distillation import make_teacher, squared_error
+from .state import count_bytes
 
 
 class LwFPlugin(plugins.LwFPlugin, Method):
@@ -37,6 +38,9 @@ class LwFPlugin(plugins.LwFPlugin, Method):
         current_task(strategy, self)
         if ends_task(strategy):
             self.teacher = make_teacher(model_of(strategy))
+
+    def bytes_needed(self, model: nn.Module, benchmark: Any) -> int:
+        return count_bytes(model.state_dict())
 
     def state_dict(self) -> dict[str, Any]:
         return {} if self.teacher is None else {"teacher": self.teacher.state_dict()}

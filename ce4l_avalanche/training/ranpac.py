@@ -1,22 +1,25 @@
 """RanPAC (McDonnell et al., NeurIPS 2023)."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from ..engine.strategy import Strategy
-from ..errors import require_range
+from ..errors import require_choice, require_range
 from ..models.base import AdaptedModel
 from ..models.slots.ridge import ReluReadout, Sums
-from .horizon import MAX_SIZE
-from .readout import ReadoutMethod
+from .random_features import MAX_SIZE, RandomFeatures, Seed
 
+FEATURES_TRIED = 2048
+"""The likelihood is that of at most so many features, which bounds the time."""
 PENALTIES = [10.0**exponent for exponent in range(-8, 9)]
 ROWS_TRIED = 2560
-"""The penalty is chosen on at most this many random rows of a task, which bounds the time and memory."""
+"""A penalty that the last task chooses goes by at most this many random rows, which bounds the time and memory."""
 SMALLEST_PENALTY = 1e-10
 """As a share of the Gram matrix's trace. Anything less is lost in the rounding."""
 
@@ -32,15 +35,34 @@ def best_penalty(rows: Tensor, targets: Tensor) -> float:
     return penalties[int(torch.stack(errors).argmin())]
 
 
-class RanPACPlugin(ReadoutMethod):
+def likeliest_penalty(sums: Sums) -> float:
+    """Climb the marginal likelihood in half decades, from a tenth of the Gram matrix's mean diagonal.
+
+    A penalty for more features than were tried is larger in proportion, as their inner products are.
+    """
+    tried = Sums(sums.gram[:FEATURES_TRIED, :FEATURES_TRIED], sums.moments[:FEATURES_TRIED], sums.energy, sums.count)
+    start = float(tried.gram.diagonal().mean()) / 10 or 1.0
+    cost = functools.cache(lambda step: tried.solve(start * 10 ** (step / 2))[1])
+    step = 0
+    direction = 1 if cost(1) < cost(0) else -1
+    while abs(step) < 8 and cost(step + direction) < cost(step):
+        step += direction
+    return start * 10 ** (step / 2) * len(sums.gram) / len(tried.gram)
+
+
+class RanPACPlugin(RandomFeatures):
     """Ridge regression on ReLU(rP), from running sums, for a fixed Gaussian P.
 
-    :param size: M, the number of random features. The state is size x size numbers.
-    :param penalty: the ridge penalty. By default it is chosen on a fifth of the latest task, as in the authors' code.
+    :param size: M, the number of random features. The state is a symmetric matrix of size x size.
+    :param penalty: the ridge penalty. By default it is chosen.
     :param chunks: how many means over time describe a clip, or a step's surroundings.
     :param reach: for segmentation, the middle one of those means covers 2 x reach + 1 steps.
     :param growth: for segmentation, each mean further out covers about this many times as many steps.
     :param adapt_encoder: whether an encoder that has weights trains on task 1, before it freezes.
+    :param seed: of the random features. The default is the benchmark's, or else 0.
+    :param max_classes: under `Run.memory`, which then chooses the `size`, the classes that it leaves room for.
+    :param chosen_by: what chooses the penalty: the marginal "likelihood" of all the data so far, or the error on a
+        fifth of the "last_task", as in the authors' code. After a small task, that can be far off.
     """
 
     slot = ReluReadout
@@ -53,25 +75,31 @@ class RanPACPlugin(ReadoutMethod):
         reach: int = 1,
         growth: int = 2,
         adapt_encoder: bool = False,
+        seed: Seed = None,
+        max_classes: int = 128,
+        chosen_by: Literal["likelihood", "last_task"] = "likelihood",
     ) -> None:
         require_range(1, MAX_SIZE, size=size)
         require_range(1e-8, penalty=penalty)
-        super().__init__(chunks, reach, growth, adapt_encoder)
-        self.size = size
+        require_choice("chosen_by", chosen_by, ("likelihood", "last_task"))
+        super().__init__(size, seed, max_classes, chunks, reach, growth, adapt_encoder)
         self.penalty = penalty
-        self.sums: Sums | None = None
+        self.chosen_by = chosen_by
         self._chosen = 1.0
         self._trial: tuple[Tensor, Tensor, Tensor] | None = None
         """Random ranks, rows and targets from the task in training. They are dropped when it ends."""
 
     def _slot_arguments(self, model: AdaptedModel) -> dict[str, Any]:
-        return {"size": self.size}
+        return {"size": self.size, "seed": self._seed_in_use}
 
     def _add(self, rows: Tensor, targets: Tensor) -> None:
         self.sums = self.sums or Sums.like(rows)
         self.sums.add(rows.double(), targets.double())
+        if self.chosen_by == "last_task":
+            self._keep_some(rows, targets, self.sums.moments.shape[1])
+
+    def _keep_some(self, rows: Tensor, targets: Tensor, outputs: int) -> None:
         ranks = torch.rand(len(rows)).to(rows.device)
-        outputs = self.sums.moments.shape[1]
         parts = [part for part in (self._trial, (ranks, rows, targets)) if part]
         ranks, kept = torch.cat([part[0] for part in parts]).sort()
         kept = kept[:ROWS_TRIED]
@@ -91,16 +119,11 @@ class RanPACPlugin(ReadoutMethod):
     def _solve(self, slot: ReluReadout) -> None:
         assert self.sums is not None
         self._choose_penalty()
+        if self.penalty is None and self.chosen_by == "likelihood":
+            # Neighbouring steps share their input, and the likelihood takes each for new evidence.
+            self._chosen = likeliest_penalty(self.sums) * (math.sqrt(slot.span) if slot.arguments["dense"] else 1)
         penalty = max(self.penalty or self._chosen, SMALLEST_PENALTY * float(self.sums.gram.trace()))
         slot.set_weights(self.sums.solve(penalty)[0])
-
-    def add_classes(self, model: nn.Module, widen: Callable[[Tensor, Tensor | float], Tensor]) -> None:
-        if self.sums is not None and isinstance(model.slot, ReluReadout):
-            self.sums.moments = widen(self.sums.moments, 0.0)
-            model.slot.set_weights(widen(model.slot.weights, 0.0))
-
-    def state_dict(self) -> dict[str, Any]:
-        return {} if self.sums is None else dict(vars(self.sums))
 
     def load_state_dict(self, state: dict[str, Any], strategy: Strategy, stream: Sequence[Any]) -> None:
         if state:

@@ -1,6 +1,6 @@
 """The common part of the methods that read each task once, and solve for a readout in place of the head."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import torch
@@ -15,6 +15,8 @@ from ..models.slots.prototypes import NEVER
 from ..models.slots.readout import Readout
 from .adapters import freeze_shared, require_free_slot
 from .base import Method, adapted_model
+from .state import count_bytes, count_numbers
+from .symmetric import folded, unfolded
 
 ROWS_AT_ONCE = 1024
 MAX_BYTES = 4 * 2**30
@@ -27,7 +29,7 @@ def require_room(doubles: int, whose: str, cure: str) -> None:
 
 
 class ReadoutMethod(Method):
-    """A subclass names its `slot`, and writes `_slot_arguments`, `_add` and `_solve`."""
+    """A subclass names its `slot`, and writes `_slot_arguments`, `_add`, `_solve` and `_state`."""
 
     slot: ClassVar[type[Readout]]
     needs_classes: ClassVar[bool] = False
@@ -40,6 +42,7 @@ class ReadoutMethod(Method):
         self.reach = reach
         self.growth = growth
         self.adapt_encoder = adapt_encoder
+        self.takes_steps = adapt_encoder
         self._solved = True
 
     @property
@@ -55,6 +58,10 @@ class ReadoutMethod(Method):
 
     def _solve(self, slot: Any) -> None:
         """Give the slot the readout of all that has been added."""
+        raise NotImplementedError
+
+    def _state(self, symmetric: Callable[[Tensor], Any]) -> dict[str, Any]:
+        """All that it keeps, with each symmetric matrix passed through `symmetric`."""
         raise NotImplementedError
 
     def _see_labels(self, slot: Any, y: Tensor) -> None:
@@ -139,7 +146,17 @@ class ReadoutMethod(Method):
             never = NEVER if slot.gives_logits else float(log_probabilities(torch.tensor(-torch.inf)))
             strategy.mb_output = F.pad(output, (0, unmet), value=never)
 
+    def state_dict(self) -> dict[str, Any]:
+        return self._state(folded)
+
+    def storage(self) -> int:
+        """The numbers of whole matrices, as published tables count them."""
+        return count_numbers(self._state(lambda whole: whole))
+
+    def storage_bytes(self) -> int:
+        return count_bytes(self.state_dict())
+
     def _restored(self, state: dict[str, Any], strategy: Strategy) -> dict[str, Any]:
         """For `load_state_dict`: the state on the strategy's device, and the model frozen as it was."""
         freeze_shared(model_of(strategy))
-        return moved(state, strategy.device)
+        return moved(unfolded(state), strategy.device)

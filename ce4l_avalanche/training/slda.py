@@ -10,6 +10,7 @@ from ..models.base import AdaptedModel
 from ..models.slots.prototypes import LinearReadout
 from .class_means import ClassMeans
 from .readout import require_room
+from .symmetric import mirrored, triangle_bytes
 
 
 class SLDAPlugin(ClassMeans):
@@ -38,6 +39,9 @@ class SLDAPlugin(ClassMeans):
         if isinstance(model, AdaptedModel):
             require_room((self.chunks * model.width) ** 2, "SLDA's covariance", "Lower SLDAPlugin.chunks.")
 
+    def bytes_needed(self, model: Any, benchmark: Any) -> int:
+        return super().bytes_needed(model, benchmark) + triangle_bytes(self.chunks * model.width)
+
     def _slot_arguments(self, model: AdaptedModel) -> dict[str, Any]:
         return {"unit": False}
 
@@ -63,7 +67,7 @@ class SLDAPlugin(ClassMeans):
 
     def _solve(self, slot: LinearReadout) -> None:
         counts = self.sums["counts"]
-        shrunk = (1 - self.shrinkage) * self.sums["scatter"] / counts.sum().clamp(min=1)
+        shrunk = (1 - self.shrinkage) * mirrored(self.sums["scatter"]) / counts.sum().clamp(min=1)
         shrunk.diagonal().add_(self.shrinkage)
         weights = torch.linalg.solve(shrunk, self._means)
         slot.set_classes(weights, -(weights * self._means).sum(0) / 2, counts > 0)

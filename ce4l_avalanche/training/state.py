@@ -8,6 +8,9 @@ from torch import Tensor, nn
 
 from ..parts import constructors
 
+FLOAT, DOUBLE = 4, 8
+"""In bytes."""
+
 
 def _members(value: Any) -> list[Any]:
     if isinstance(value, dict):
@@ -33,6 +36,22 @@ def count_numbers(value: Any) -> int:
     if isinstance(value, list) and all(isinstance(member, int | float) for member in value):
         return len(value)
     return sum(map(count_numbers, _members(value)))
+
+
+def count_bytes(value: Any, float_bytes: int | None = None) -> int:
+    """What those take. A number in a list takes 4 bytes, and a tensor's float `float_bytes`, if that is given."""
+    if isinstance(value, Tensor):
+        return float_bytes * value.numel() if float_bytes and value.is_floating_point() else value.nbytes
+    if isinstance(value, list) and all(isinstance(member, int | float) for member in value):
+        return FLOAT * len(value)
+    return sum(count_bytes(member, float_bytes) for member in _members(value))
+
+
+def bytes_in_state(plugin: Any) -> int:
+    """Those of its `state_dict`. If its `storage` counts other numbers than that holds, each is taken as a float."""
+    state = plugin.state_dict() if hasattr(plugin, "state_dict") else {}
+    numbers = storage_of(plugin)
+    return count_bytes(state) if numbers == count_numbers(state) else FLOAT * numbers
 
 
 def storage_of(plugin: Any) -> int:

@@ -1,7 +1,6 @@
 """Rules of the protocol that would change a published score without breaking anything."""
 
 import math
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,7 +14,7 @@ from ce4l_avalanche import training
 from ce4l_avalanche.benchmarks import ContinualAssociation, ContinualSegmentation
 from ce4l_avalanche.evaluation.scoring import score
 from ce4l_avalanche.experiment.execution import evaluate
-from ce4l_avalanche.models.slots.readout import windows
+from ce4l_avalanche.models.slots.readout import Readout
 from ce4l_avalanche.training.distillation import make_teacher
 
 from footage import data_folder
@@ -177,7 +176,8 @@ def test_horizon_widens_its_penalty_for_steps_that_overlap():
 
     def weights_of(dense):
         found = []
-        slot = SimpleNamespace(arguments={"dense": dense}, windows=windows(3, 2, 1), set_weights=found.append)
+        slot = Readout(width=1, dense=dense, chunks=3, reach=2)
+        slot.set_weights = found.append
         plugin = training.HorizonPlugin()
         plugin.sums = Sums()
         plugin._solve(slot)

@@ -156,7 +156,7 @@ def test_gaps_become_background_and_overlaps_are_refused(own):
     gap = int(2 * float(first[2]))
     assert [records.classes[i] for i in records.items[0].labels[: gap + 1]] == ["background"] * gap + ["step_1"]
     write_csv(own / "segments.csv", [header, [first[0], 0, 9, "step_0"], *rest])
-    with pytest.raises(InputError, match=r"line 3: overlaps .* line 2"):
+    with pytest.raises(InputError, match=r"line 3: overlaps an earlier segment"):
         ContinualSegmentation(own)
 
 

@@ -162,7 +162,7 @@ def test_an_output_may_be_a_dict(even_data, method, bf16):
         benchmark = kind(even_data, hidden=8, relation=8, lr=0.02)
         benchmark.criterion.acceleration = Acceleration(bf16=bf16)
         strategy = make(OURS[method], benchmark)
-        found.append((run_stream(strategy, benchmark)["scores"], weights(strategy.model)))
+        found.append((run_stream(strategy, benchmark)["scores"]["test_ego"]["top1"], weights(strategy.model)))
     assert found[0][0] == found[1][0] and same(found[0][1], found[1][1])
     strategy.model.head.last.bias.data.fill_(torch.nan)
     with pytest.raises(FloatingPointError):

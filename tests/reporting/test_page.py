@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import warnings
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from pytest import approx
 from ce4l_avalanche.cli import main
 from ce4l_avalanche.experiment import load_run
 from ce4l_avalanche.experiment.store.folder import read_runs
+from ce4l_avalanche.reporting import report
 from ce4l_avalanche.reporting.pictures import drawings_of
 from ce4l_avalanche.reporting.plots import method_colours
 from ce4l_avalanche.reporting.predictions import Predictions, Sample, read_predictions
@@ -36,7 +38,7 @@ def runs(data, tmp_path_factory):
 
 def figures_of(root, problems):
     (study,) = studies_of(read_runs(root)[0])
-    return {drawing.name: drawing.figure for _, drawing in drawings_of(study, method_colours([]), problems)}
+    return {drawing.name: drawing.draw() for _, drawing in drawings_of(study, [study], method_colours([]), problems)}
 
 
 @pytest.mark.slow
@@ -55,6 +57,30 @@ def test_a_clip_run_keeps_its_predictions_too(data, tmp_path, ce4l):
     predicted, true = read_predictions(tmp_path, ["test_exo"]).frames()
     assert len(true) == 36
     assert 100 * np.mean(predicted == true) == approx(results(tmp_path)["scores"]["test_exo"]["top1"]["pooled"])
+
+
+@pytest.mark.pictures
+@pytest.mark.slow
+def test_the_page_comes_first_and_budgets_and_long_names_are_drawn_with_no_warning(own, tmp_path, ce4l, monkeypatch):
+    text = (own / "segments.csv").read_text().replace("step_", "切 and a long sentence about the step " * 4)
+    (own / "segments.csv").write_text(text, encoding="utf-8")
+    with pytest.MonkeyPatch.context() as patch:
+        skip_pictures(patch.setattr)
+        for size in ("10kB", "40kB"):
+            ce4l(*run_arguments("recognition", "horizon", own, tmp_path / "runs" / size, f"--bind=Run.memory={size!r}"))
+    page, save, saved = tmp_path / "runs/report/index.html", report._save, {}
+
+    def spy(figure, pdf):
+        saved[pdf.stem.rpartition("--")[2]] = figure, page.exists()
+        return save(figure, pdf)
+
+    monkeypatch.setattr(report, "_save", spy)
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        ce4l("report", tmp_path / "runs")
+    assert "confusion" in saved and all(page_was_there for _, page_was_there in saved.values())
+    scores = [results(tmp_path / "runs" / size)["headline"]["value"] for size in ("10kB", "40kB")]
+    assert approx(np.array([[0.01, 0.04], scores])) == saved["budget"][0].axes[0].lines[0].get_xydata().T
+    assert "against the budget" in page.read_text("utf-8")
 
 
 def test_confusion_by_hand():

@@ -13,7 +13,7 @@ from scipy import stats
 
 from ce4l_avalanche.cli import main
 from ce4l_avalanche.experiment.store.folder import read_runs
-from ce4l_avalanche.reporting.intervals import paired_gap, rank
+from ce4l_avalanche.reporting.intervals import Score, paired_gap, rank
 from ce4l_avalanche.reporting.report import write_report
 from ce4l_avalanche.results import find_headline, keys_of
 
@@ -33,7 +33,7 @@ def template(tmp_path_factory):
 
 def store(root, template, method="vista", seed=0, final=50.0, views="ego+exo", change=lambda run: None):
     run = copy.deepcopy(template) | {"method": method, "seed": seed, "order_seed": seed, "views": views}
-    run |= {"changed": {}, "caveats": []}
+    run |= {"changed": {}, "caveats": [], "influence": None}
     for scores in run["scores"].values():
         scores["top1"]["final"] = final
     change(run)
@@ -86,7 +86,7 @@ def test_the_first_table_says_who_is_better_by_how_much_and_at_what_cost(tmp_pat
     }
     for method, finals in scores.items():
         for seed, final in enumerate(finals):
-            store(tmp_path, template, method, seed, final, change=lambda run: run["cost"].update(storage_floats=25_000))
+            store(tmp_path, template, method, seed, final, change=lambda run: run["cost"].update(storage_bytes=25_000))
     ce4l("report", tmp_path)
     rows = headline(tmp_path)
     assert list(rows) == ["Joint", "Horizon", "Fine-tuning", "ER", "VISTA", "Label only"]
@@ -94,10 +94,10 @@ def test_the_first_table_says_who_is_better_by_how_much_and_at_what_cost(tmp_pat
         ("90.0 ± 0.0", "-"),
         ("**80.0 ± 8.2**", "best"),
         ("79.5", "+9.5 (too few to tell)"),
-        ("**78.0 ± 7.3**", "-2.0 [-4.5, 0.5]"),
-        ("74.5 ± 7.8", "-5.5 [-6.7, -4.3]"),
+        ("78.0 ± 7.3", "-2.0 [-4.5, 0.5] (runs only)"),
+        ("74.5 ± 7.8", "-5.5 [-6.7, -4.3] (runs only)"),
     ]
-    assert [rows[name]["Storage (M floats)"] for name in ("Joint", "ER")] == ["all data", "0.025"]
+    assert [rows[name]["Storage (MB)"] for name in ("Joint", "ER")] == ["all data", "0.025"]
     assert rows["Fine-tuning"]["Runs"] == "1 of 3" and "Training (s)" in rows["ER"]
     text = markdown(tmp_path)
     assert "\n## Recognition on data, by task\n" in text
@@ -110,8 +110,9 @@ def test_intervals_against_scipys_paired_test(seed):
     ours, best = ({int(k): rng.normal() for k in rng.choice(12, 9, replace=False)} for _ in range(2))
     shared = sorted(ours.keys() & best.keys())
     expected = stats.ttest_rel([ours[k] for k in shared], [best[k] for k in shared])
+    ours, best = ({k: Score(v) for k, v in scores.items()} for scores in (ours, best))
     assert paired_gap(ours, best).interval == approx(tuple(expected.confidence_interval(0.95)))
-    negated = {name: {k: -v for k, v in scores.items()} for name, scores in (("a", ours), ("b", best))}
+    negated = {name: {k: Score(-v.value) for k, v in scores.items()} for name, scores in (("a", ours), ("b", best))}
     higher, lower = rank({"a": ours, "b": best}, False), rank(negated, True)
     assert (higher.best, higher.level) == (lower.best, lower.level)
 
@@ -123,7 +124,7 @@ def test_methods_tuned_differently_share_a_table(tmp_path, template, ce4l):
     ce4l("report", tmp_path)
     assert list(headline(tmp_path)) == ["ER*", "LwF", "EWC", "Label only"]
     assert "* ER: Run.epochs=9, ContinualRecognition.lr=0.5." in markdown(tmp_path)
-    assert "Unless noted: Run.epochs=2, ContinualRecognition.lr=0.02." in markdown(tmp_path)
+    assert "All methods, unless noted: Run.epochs=2, ContinualRecognition.lr=0.02." in markdown(tmp_path)
 
 
 @pytest.mark.slow

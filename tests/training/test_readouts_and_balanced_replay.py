@@ -11,20 +11,22 @@ from avalanche.core import SupervisedPlugin
 from avalanche.training import ACECriterion, Naive, StreamingLDA
 from pytest import approx
 from scipy.spatial.distance import mahalanobis
+from scipy.stats import multivariate_normal
 from sklearn.linear_model import Ridge
 from torch import nn
 from torch.testing import assert_close
 from torch.utils.data import TensorDataset
 
 from ce4l_avalanche import InputError, training
-from ce4l_avalanche.benchmarks import ByClass
+from ce4l_avalanche.benchmarks import ByClass, ByColumn, ContinualRecognition
 from ce4l_avalanche.experiment import load_run
 from ce4l_avalanche.models import AdaptedModel
+from ce4l_avalanche.models.slots.ridge import Sums
 from ce4l_avalanche.testing import check_method
 from ce4l_avalanche.training.buffer import ClassBalancedBuffer
-from ce4l_avalanche.training.ranpac import best_penalty
+from ce4l_avalanche.training.ranpac import best_penalty, likeliest_penalty
 
-from helpers import SCENARIOS, make, results, run_arguments, run_stream, without
+from helpers import SCENARIOS, make, results, run_arguments, run_stream, shared, without
 
 RIVALS = {
     "ncm": training.NCMPlugin,
@@ -75,13 +77,15 @@ def test_slda_equals_avalanches_sample_by_sample(points):
     assert_close(logits, stock.predict(new), atol=1e-3, rtol=1e-3)
 
 
-def test_fecam_is_the_papers_distance(points):
-    logits, new, x, y = fitted(training.FeCAMPlugin(chunks=1), points)
+@pytest.mark.parametrize(("gamma2", "times"), [(None, 1), (0, 1), (None, 2)])
+def test_fecam_is_the_papers_distance(points, gamma2, times):
+    logits, new, x, y = fitted(training.FeCAMPlugin(chunks=1, off_diagonal=gamma2, shrink_twice=times == 2), points)
     distances = []
     for label in range(6):
         own = np.sqrt(x[y == label].double().numpy())
-        covariance, off = np.cov(own.T), 1 - np.eye(5)
-        shrunk = covariance + covariance.diagonal().mean() * np.eye(5) + covariance[off > 0].mean() * off
+        shrunk, off = np.cov(own.T), 1 - np.eye(5)
+        for _ in range(times):
+            shrunk = shrunk + shrunk.diagonal().mean() * np.eye(5) + (gamma2 != 0) * shrunk[off > 0].mean() * off
         inverse = np.linalg.inv(shrunk / np.sqrt(np.outer(shrunk.diagonal(), shrunk.diagonal())))
         distances.append([mahalanobis(point, unit(own.mean(0)), inverse) ** 2 for point in unit(np.sqrt(new.numpy()))])
     assert -logits.numpy() / 5**0.5 == approx(np.transpose(distances), rel=1e-3)
@@ -106,6 +110,47 @@ def test_ranpacs_penalty_is_the_best_on_the_last_fifth(noise):
     assert error(best_penalty(x, y)) == approx(min(error(10.0**k) for k in range(-8, 9)), rel=1e-4)
 
 
+@pytest.mark.parametrize("noise", [0.3, 3.0, 30.0])
+def test_ranpacs_usual_penalty_is_near_the_likeliest(noise):
+    x = torch.randn(60, 30).double()
+    y = x @ torch.randn(30, 1).double() + noise * torch.randn(60, 1)
+    sums = Sums.like(x)
+    sums.add(x, y)
+
+    def likelihood(penalty):
+        """Of y under a Gaussian prior on the weights, at the likeliest variance of the noise."""
+        shape = np.eye(60) + (x @ x.T).numpy() / penalty
+        variance = y.numpy().T @ np.linalg.solve(shape, y.numpy()) / 60
+        return multivariate_normal(cov=variance * shape).logpdf(y.numpy().ravel())
+
+    chosen = likeliest_penalty(sums)
+    assert likelihood(chosen) + 0.01 >= max(likelihood(chosen * 10**step) for step in (-2, -1, -0.5, 0.5))
+
+
+@pytest.mark.slow
+def test_a_small_last_task_no_longer_decides_ranpacs_score():
+    def pooled(last, **arguments):
+        tasks = sorted(["1", "2", "5", "6", "7", "8", "9", "10"], key=lambda task: task == last)
+        benchmark = ContinualRecognition(shared("captaincook"), stream=ByColumn("kitchen"), tasks=tasks)
+        strategy = make(Naive, benchmark, plugins=[training.RanPACPlugin(size=512, **arguments)])
+        strategy.train(benchmark.train_stream)
+        strategy.eval(benchmark.val_ego_stream)
+        return strategy.evaluator.results()["scores"]["val_ego"]["top1"]["pooled"]
+
+    assert pooled("9") == approx(pooled("1"), abs=1.5) and pooled("9") > pooled("9", chosen_by="last_task") + 10
+
+
+@pytest.mark.parametrize("kind", [training.HorizonPlugin, training.RanPACPlugin])
+def test_the_seed_redraws_the_random_features(data, kind):
+    def projection(run_seed, **arguments):
+        benchmark = SCENARIOS["recognition"](data, seed=run_seed)
+        strategy = make(Naive, benchmark, plugins=[kind(size=8, **arguments)])
+        strategy.train(benchmark.train_stream[0])
+        return strategy.model.slot.projection
+
+    assert not torch.equal(projection(0), projection(1)) and torch.equal(projection(0, seed=1), projection(1))
+
+
 class Spy(SupervisedPlugin):
     def __init__(self):
         self.steps = []
@@ -116,7 +161,7 @@ class Spy(SupervisedPlugin):
 
 def test_er_ace_has_avalanches_loss_and_remembers_the_task_in_training(data):
     benchmark, spy = SCENARIOS["recognition"](data), Spy()
-    strategy = make(Naive, benchmark, batch=4, plugins=[training.ERACEPlugin(), spy])
+    strategy = make(Naive, benchmark, batch=4, plugins=[training.ERACEPlugin(mask_unseen=True), spy])
     strategy.train(benchmark.train_stream[0])
     assert {len(y) for _, y, _ in spy.steps} == {4}
     spy.steps.clear()
@@ -125,6 +170,18 @@ def test_er_ace_has_avalanches_loss_and_remembers_the_task_in_training(data):
         assert loss == approx(ACECriterion()(output[:4], y[:4], output[4:], y[4:]).item(), abs=1e-5)
     remembered = {label // 3 for _, y, _ in spy.steps for label in y[4:].tolist()}
     assert remembered == {task.dataset.targets[0] // 3 for task in benchmark.train_stream[:2]}
+
+
+def test_er_ace_masks_only_the_classes_seen_so_far_that_the_batch_lacks(data):
+    benchmark, spy = SCENARIOS["recognition"](data), Spy()
+    make(Naive, benchmark, batch=4, plugins=[training.ERACEPlugin(), spy]).train(benchmark.train_stream[:2])
+    seen = set()
+    for output, y, loss in spy.steps:
+        seen |= set(y[:4].tolist())
+        if len(y) == 8:
+            output[:4, sorted(seen - set(y[:4].tolist()))] = -1e9
+        assert loss == approx(nn.functional.cross_entropy(output, y).item(), abs=1e-5)
+    assert len(seen) == 6 and len(spy.steps[-1][1]) == 8
 
 
 def test_online_er_ace_never_replays_a_sample_before_it_arrives(data):

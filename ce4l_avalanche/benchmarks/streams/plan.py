@@ -33,6 +33,8 @@ class Plan:
     streams: Rows
     shared_splits: list[str]
     """Those whose samples belong to no task."""
+    held_out_tasks: dict[int, str]
+    """For each place in those splits, the task that the stream gave it, which is never trained on."""
     has_usual_tasks: bool
     """Whether the tasks are those of the data's default stream, in any order."""
     notes: list[str] = field(default_factory=list)
@@ -142,11 +144,13 @@ def plan_streams(
     columns = Columns(layout)
     assigned = stream.assign(usable, columns, design.order_seed)
     notes += [note for note in assigned.notes if note not in records.notes]
+    given_tasks = [item.task for item in assigned.items]
     if shared := _shared_splits(assigned, earlier):
         notes.append(
             f"no task has {' or '.join(shared)} samples of its own, so all of those are scored after each task"
         )
         assigned = _with_shared_splits(assigned, shared, earlier)
+    task_of = {id(item): task for item, task in zip(assigned.items, given_tasks, strict=True) if item.split in shared}
 
     order = new = _order(assigned, design, views, source)
     items = assigned.items
@@ -177,6 +181,6 @@ def plan_streams(
         views = sorted(order, key=natural)
         views_of = {task: [task] for task in order}
     usual_tasks = records.tasks or {item.task for item in records.items}
-    return Plan(
-        order, views, views_of, items, streams, shared, design.is_usual and set(order) == set(usual_tasks), notes
-    )
+    is_usual = design.is_usual and set(order) == set(usual_tasks)
+    held_out_tasks = {place: task_of[id(item)] for place, item in enumerate(items) if item.split in shared}
+    return Plan(order, views, views_of, items, streams, shared, held_out_tasks, is_usual, notes)

@@ -8,6 +8,7 @@ from ...errors import InputError
 from ...parts import class_of
 from ...paths import user_path
 from ..layout import Layout
+from ..text.tables import column_name
 from .assembly101 import Assembly101
 from .bases.published import OWN_TABLES, Published
 from .best import BEST
@@ -99,6 +100,8 @@ def open_layout(
     features: str | Path | None = None,
     split: str | int | None = None,
     layout: Callable[..., Layout] | None = None,
+    label: str | None = None,
+    split_column: str | None = None,
 ) -> Layout:
     """Open a data folder with `layout`, or else with the layout that recognises it."""
     if not (data and user_path(data).is_dir()):
@@ -119,4 +122,8 @@ def open_layout(
         features = given
     opened = layout(root, None if features is None else user_path(features), split)
     opened.download = given
+    if label is not None:
+        opened.use_label(column_name(label))
+    if split_column is not None:
+        opened.use_split_column(column_name(split_column))
     return opened

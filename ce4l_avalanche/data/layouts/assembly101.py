@@ -57,8 +57,13 @@ class Assembly101(Published):
     ) -> None:
         require_choice("label", label, LABELS)
         super().__init__(root, features, split)
-        self.label = label
+        self.label: str = label
         self._by_camera = False
+
+    def use_label(self, column: str) -> None:
+        """The `column` takes the place of `label`."""
+        require_choice("label", column, LABELS)
+        self.label = column
 
     @classmethod
     def is_here(cls, root: Path) -> bool:

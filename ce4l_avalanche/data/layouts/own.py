@@ -32,15 +32,29 @@ class OwnData(Layout):
 
     def __init__(self, root: Path, features: Path | None = None, split: str | int | None = None) -> None:
         super().__init__(root, features, split)
+        self._label_column = "label"
+        self._split_column = "split"
         self._refused: set[str] = set()
         self._given_fps: set[str] = set()
         # Rows of one video mostly follow each other.
         self._frame_times = lru_cache(maxsize=256)(lambda features: self.extracted.frame_times(features))
 
+    def use_label(self, column: str) -> None:
+        """A `column` of segments.csv, or else of videos.csv."""
+        self._label_column = column
+
+    def use_split_column(self, column: str) -> None:
+        """A `column` that takes the place of `split` in both tables."""
+        self._split_column = column
+
+    @cached_property
+    def _video_rows(self) -> list[Row]:
+        return read_table(self.root / "videos.csv", ["video"])
+
     @cached_property
     def _videos(self) -> dict[str, Video]:
         videos: dict[str, Video] = {}
-        for row in read_table(self.root / "videos.csv", ["video"]):
+        for row in self._video_rows:
             self._refused.add(row.get("video"))
             with self.collecting():
                 name = row.text("video")
@@ -59,7 +73,7 @@ class OwnData(Layout):
 
     @cached_property
     def _segment_rows(self) -> list[Row]:
-        return self._table("segments.csv", ["video", "label"])
+        return self._table("segments.csv", ["video", "label"] if self._label_column == "label" else ["video"])
 
     @cached_property
     def _splits_of_segments(self) -> dict[str, set[str]]:
@@ -67,7 +81,7 @@ class OwnData(Layout):
         splits = defaultdict(set)
         with suppress(InputError):  # `segments` reports it, and `ce4l extract` does not need that file.
             for row in self._segment_rows:
-                splits[unicodedata.normalize("NFC", row.get("video"))].add(row.get("split"))
+                splits[unicodedata.normalize("NFC", row.get("video"))].add(row.get(self._split_column))
         return splits
 
     def _split(self, row: Row) -> str:
@@ -78,13 +92,14 @@ class OwnData(Layout):
                 split_name(split, f"{self.root / 'segments.csv'}, video {row.text('video')!r}") for split in given
             }
             return splits.pop() if len(splits) == 1 else "train"
-        if not row.get("split") and not given and any(map(any, self._splits_of_segments.values())):
+        if not row.get(self._split_column) and not given and any(map(any, self._splits_of_segments.values())):
             return "train"  # It has no segment, and is left out.
-        if "split" not in row.cells:
+        if self._split_column not in row.cells:
             raise InputError(
-                f"{self.root / 'videos.csv'}: no column named split. Add it, or give every segment a split."
+                f"{self.root / 'videos.csv'}: no column named {self._split_column}. Add it, or give every segment a "
+                f"split.{suggest(self._split_column, row.cells)}"
             )
-        return row.text("split")
+        return row.text(self._split_column)
 
     def videos(self) -> list[Video]:
         return sorted(self._videos.values(), key=lambda video: video.name)
@@ -136,16 +151,30 @@ class OwnData(Layout):
             raise UnavailableError(f"{self.root / name} is missing. Add it, with the columns {','.join(columns)}.")
         return read_table(self.root / name, columns)
 
+    def _rows_with_labels(self) -> dict[str, Row]:
+        """By video, its row of videos.csv if the labels are there. It is empty if they are in segments.csv."""
+        of_segments, of_videos = self._segment_rows[0].cells, self._video_rows[0].cells
+        if self._label_column in of_segments:
+            return {}
+        if self._label_column not in of_videos:
+            known = [name for name in of_segments | of_videos if name]
+            raise InputError(
+                f"{self.root}: neither segments.csv nor videos.csv has a column {self._label_column!r} to take the "
+                f"labels from. They have: {', '.join(known)}.{suggest(self._label_column, known)}"
+            )
+        return {row.get("video"): row for row in self._video_rows}
+
     def segments(self) -> Records[Segment]:
         rows = self._segment_rows
         if not any({"start" + unit, "end" + unit} <= set(row.cells) for row in rows for unit in ("", "_frame")):
             raise InputError(f"{self.root / 'segments.csv'}: add the columns start,end or start_frame,end_frame.")
         named = []
+        labelled = self._rows_with_labels()
         for row in rows:
             with self.collecting():
                 video = self._video(row)
-                label = row.name("label")
-                split = split_name(row.get("split") or video.split, row.where)
+                label = labelled.get(video.name, row).name(self._label_column)
+                split = split_name(row.get(self._split_column) or video.split, row.where)
                 span, seconds = self._clip(row, video, may_be_empty=True)
                 text = row.get("text") or label.replace("_", " ")
                 named.append((label, Segment(video.task, video.view, split, video, span, seconds, 0, text)))

@@ -5,6 +5,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
+import avalanche.logging
 import avalanche.training
 import gin
 import torch
@@ -16,6 +17,7 @@ from ...benchmarks import streams
 from ...data import layouts
 from ...engine import Acceleration, Annealing, Recipe
 from ...errors import InputError
+from ...evaluation.wandb_logger import WandBLogger
 from ...models import heads
 from .gin_state import as_defined, registration
 from .run import Run
@@ -24,6 +26,7 @@ _OURS_BY_PACKAGE: dict[str, dict[str, Any]] = {
     "ce4l_avalanche.experiment": {"Run": Run},
     "ce4l_avalanche.engine": {"Recipe": Recipe, "Annealing": Annealing},
     "ce4l_avalanche.benchmarks": {"Acceleration": Acceleration, **benchmarks.BUILT_IN, **streams.BUILT_IN},
+    "ce4l_avalanche.evaluation": {"WandBLogger": WandBLogger},
     "ce4l_avalanche.training": training.BUILT_IN,
     "ce4l_avalanche.models": heads.BUILT_IN,
     "ce4l_avalanche.data.layouts": layouts.BUILT_IN,
@@ -41,7 +44,7 @@ def _subclasses_in(module: ModuleType, base: type) -> dict[str, type]:
 
 @functools.cache
 def catalogue() -> dict[str, Any]:
-    """By full name: our parts, torch's optimisers and schedules, and Avalanche's strategies and plugins."""
+    """By full name: our parts, torch's optimisers and schedules, and Avalanche's strategies, plugins and loggers."""
     return {
         **{f"{package}.{name}": part for package, parts in _OURS_BY_PACKAGE.items() for name, part in parts.items()},
         **_subclasses_in(training, training.MethodStrategy),
@@ -49,6 +52,7 @@ def catalogue() -> dict[str, Any]:
         **_subclasses_in(torch.optim.lr_scheduler, torch.optim.lr_scheduler.LRScheduler),
         **_subclasses_in(avalanche.training.plugins, BasePlugin),
         **_subclasses_in(avalanche.training, BaseTemplate),
+        **_subclasses_in(avalanche.logging, avalanche.logging.BaseLogger),
         "gin.singleton": gin.config.singleton,
     }
 

@@ -24,7 +24,8 @@ _PLAIN_TYPES = (int, float, bool, str, type(None), Path)
 
 def _given_by_the_run(target: Any) -> set[str]:
     if isinstance(target, type) and issubclass(target, Benchmark):
-        return set(parameters(Benchmark))
+        its_own = {name for own, _ in constructors(target)[: -len(constructors(Benchmark))] for name in own}
+        return set(parameters(Benchmark)) - (its_own & {"label", "split_column"})  # Such scenarios came first.
     if isinstance(target, type) and issubclass(target, Layout):
         return set(parameters(Layout))
     if isinstance(target, type) and issubclass(target, BaseTemplate):

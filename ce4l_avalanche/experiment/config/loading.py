@@ -8,15 +8,18 @@ from typing import Any
 
 import gin
 from avalanche.core import BasePlugin
+from avalanche.logging import BaseLogger
 from avalanche.training.templates import BaseTemplate
 from torch import nn
 from torch.optim import Optimizer
 
 from ...benchmarks import Benchmark, Stream
+from ...data.text.tables import column_name
 from ...engine.stock import require_possible_in_a_run
 from ...errors import InputError, require_range
 from ...parts import class_of, name_of
 from ...paths import user_path
+from ...sizes import byte_count, exact_size
 from ..store.checkpoint import require_both_halves
 from ..store.folder import RunFolder
 from .catalogue import in_catalogue
@@ -158,6 +161,8 @@ def _make_run(bindings: Bindings, data: str | None) -> Run:
         values[name] = map_leaves(as_reference, value) if name in PART_FIELDS else copy.deepcopy(value)
     run = Run(**values)
     run.plugins = list(run.plugins)
+    run.memory = None if run.memory is None else exact_size(byte_count(run.memory))
+    run.label, run.split_column = (name and column_name(name) for name in (run.label, run.split_column))
     if not _is_a(run.scenario, Benchmark):
         if run.scenario is None:
             raise InputError("No scenario is set. Add one, as in --gin gin/scenarios/segmentation.gin.")
@@ -171,12 +176,16 @@ def _make_run(bindings: Bindings, data: str | None) -> Run:
     for plugin in run.plugins:
         if isinstance(class_of(plugin), type) and not _is_a(plugin, BasePlugin):
             raise InputError(f"Run.plugins holds {name_of(plugin)}. Each must be an Avalanche plugin.")
+    for logger in run.loggers:
+        if isinstance(class_of(logger), type) and not _is_a(logger, BaseLogger):
+            raise InputError(f"Run.loggers holds {name_of(logger)}. Each must be a subclass of Avalanche's BaseLogger.")
     if isinstance(class_of(run.stream), type) and not _is_a(run.stream, Stream):
         raise InputError(f"Run.stream is {name_of(run.stream)}. It must be a benchmarks.Stream, such as @ByClass().")
     for kind in map(class_of, [run.strategy, *(plugin for plugin in run.plugins if _is_a(plugin, BasePlugin))]):
         require_possible_in_a_run(kind)
         require_both_halves(kind)
     require_range(1, epochs=run.epochs, batch_size=run.batch_size, eval_batch_size=run.eval_batch_size)
+    require_range(1, exemplars=run.exemplars)
     require_range(0, workers=run.workers, checkpoint_minutes=run.checkpoint_minutes)
     run.data = data and str(user_path(data).absolute())
     run.features = run.features and str(user_path(run.features).absolute())

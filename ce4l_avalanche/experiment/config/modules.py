@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from avalanche.core import BasePlugin
+from avalanche.logging import BaseLogger
 from avalanche.training.templates import BaseTemplate
 from torch import nn
 from torch.optim import Optimizer
@@ -98,7 +99,7 @@ def _is_users_part(target: Any) -> bool:
         return True
     if issubclass(target, nn.Module) and list(parameters(target))[:2] == ["width", "outputs"]:
         return True
-    is_part = issubclass(target, nn.Module | BasePlugin | BaseTemplate | Optimizer | LRScheduler)
+    is_part = issubclass(target, nn.Module | BaseLogger | BasePlugin | BaseTemplate | Optimizer | LRScheduler)
     return is_part and not _is_installed(sys.modules.get(target.__module__))
 
 

@@ -10,6 +10,7 @@ from ...roles import Incidental, Role, T
 
 Part = Callable[..., Any]
 _OfMethod = Annotated[T, Role.CHOICE | Role.METHOD]
+_OfSteps = Annotated[T, Role.CHOICE | Role.GOES_ON | Role.TRAINING]
 _Order = Annotated[T, Role.REPEAT | Role.GOES_ON]
 
 
@@ -27,6 +28,12 @@ class Run:
     :param features: where the features are, if not in the data folder; also `--features`.
     :param layout: the `Layout` that reads the folder. Name it to settle a tie, or to bind its settings.
     :param split: which of the data set's splits; also `--split`.
+    :param label: the column that has the labels, such as "mistake". The default is `label`.
+    :param split_column: the column that says what is train, val and test. The default is `split`.
+    :param metric: the headline's. The default is the scenario's first.
+    :param memory: the most that a method may keep beside the model, such as "8MB". Replay fills it, Horizon and
+        RanPAC choose their size by it, and a method that needs more is refused.
+    :param exemplars: the most samples of each class that a replay method may keep.
     :param views: the views to train on, joined by "+"; also `--views`. The default is all.
     :param tasks: the tasks in training order. `3` means `'task3'`. The default is an order drawn from the seed.
     :param stream: how samples become tasks, such as `@ByClass()`.
@@ -49,6 +56,7 @@ class Run:
     :param deterministic: ask torch for repeatable GPU runs.
     :param workers: processes that load batches. They are worth having for raw video.
     :param checkpoint_minutes: how often to save within a task. 0 saves after every step.
+    :param loggers: beside the run's TensorBoard file: Avalanche's or yours, such as `[@CSVLogger, @WandBLogger]`.
     :param import_paths: more folders to look for modules in.
     """
 
@@ -60,6 +68,11 @@ class Run:
     features: Incidental[str | None] = None
     layout: Incidental[Part | None] = None
     split: Annotated[str | int | None, Role.PROBLEM | Role.GOES_ON] = None
+    label: str | None = None
+    split_column: str | None = None
+    metric: str | None = None
+    memory: str | int | None = None
+    exemplars: int | None = None
     views: _Order[str | None] = None
     tasks: _Order[Sequence[str | int] | None] = None
     stream: Part | None = None
@@ -73,16 +86,17 @@ class Run:
     continues: Incidental[str | None] = None
     seed: Annotated[int, Role.REPEAT] = 0
     order_seed: _Order[int | None] = None
-    epochs: Annotated[int | None, Role.CHOICE | Role.GOES_ON] = None
-    batch_size: Annotated[int | None, Role.CHOICE | Role.GOES_ON] = None
+    epochs: _OfSteps[int | None] = None
+    batch_size: _OfSteps[int | None] = None
     eval_batch_size: Incidental[int | None] = None
     score_every: Annotated[int, Role.RECORD] = 1
     device: Incidental[Literal["auto", "cpu", "cuda"]] = "auto"
     deterministic: Incidental[bool] = False
     workers: Incidental[int] = 0
     checkpoint_minutes: Incidental[float] = 5.0
+    loggers: Incidental[Sequence[Part]] = ()
     import_paths: Incidental[Sequence[str]] = ()
 
 
-PART_FIELDS = ("scenario", "strategy", "plugins", "layout", "stream")
+PART_FIELDS = ("scenario", "strategy", "plugins", "layout", "stream", "loggers")
 """The run makes these itself, so `@Thing` and `@Thing()` mean the same there."""

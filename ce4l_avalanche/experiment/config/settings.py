@@ -67,28 +67,33 @@ class Settings:
         """Those that a stored run lacks, where this one has the values that stand in for them."""
         self.adopted: set[str] = set()
         """Those of them that `adopt` had to set."""
+        self.from_budget: Values = {}
+        """Those that the budget overrules, with their new values. They are known once the method has been made."""
 
         optimising = [Reference(Recipe, (), bindings), Reference(Acceleration, (), bindings)]
         self._shared = list(bindings.reached_from([run.scenario, run.layout, run.stream, *optimising]))
-        choices = [
-            value
-            for key in self._shared
-            for name, value in bindings.table.get(key, {}).items()
-            if Role.CHOICE in role_of(key[1], name, Role.PROBLEM)
-        ]
-        self._chosen_parts = {*bindings.reached_from(optimising), *bindings.reached_from(choices, run.scenario.scopes)}
+        self._chosen_parts = self._parts_named_by(Role.CHOICE)
+        self._training_parts = {*bindings.reached_from(optimising), *self._parts_named_by(Role.TRAINING)}
         self.helper_keys: list[Key] = []
         """Those of all that the user decorated and bound, and of whatever it refers to."""
         for scope, target in bindings.table:
             if is_helper(target):
                 scopes = tuple(scope.split("/")) if scope else ()
                 self.helper_keys += bindings.reached_from(Reference(target, scopes, bindings))
-        of_method = bindings.reached_from([run.strategy, run.plugins])
-        self._keys = list(dict.fromkeys([("", Run), *self._shared, *of_method, *self.helper_keys]))
+        of_method = list(bindings.reached_from([run.strategy, run.plugins]))
+        of_loggers = list(bindings.reached_from(run.loggers))
+        self._logging_parts = set(of_loggers).difference(self._shared, of_method)
+        self._keys = list(dict.fromkeys([("", Run), *self._shared, *of_method, *self.helper_keys, *of_loggers]))
         self._defaults = self._find_defaults()
 
         short_names = Counter(name_of(target) for target in {target for _, target in self._keys} | set(OURS.values()))
         self._clashing = {name for name, count in short_names.items() if count > 1}
+
+    def _parts_named_by(self, role: Role) -> set[Key]:
+        """By the settings of this `role` that all methods share."""
+        bound = ((key, name, value) for key in self._shared for name, value in self.bindings.table.get(key, {}).items())
+        values = [value for key, name, value in bound if role in role_of(key[1], name, Role.PROBLEM)]
+        return set(self.bindings.reached_from(values, self.scenario.scopes))
 
     def _find_defaults(self) -> dict[Any, dict[str, Any]]:
         parts = references_in([self.scenario, self.run.stream, self.run.strategy, self.run.plugins])
@@ -107,10 +112,11 @@ class Settings:
         Returns whether that changed anything.
         """
         now, before = self.flat(), len(self.adopted)
+        parts = {self._label(target): target for _, target in self._keys}
         for setting, value in lacked.items():
             owner, _, name = setting.rpartition(".")
             if setting in now and now[setting] != value:
-                key = ("", OURS[owner])
+                key = ("", parts[owner])
                 if (key, name) in self.given or (key[1] is Run and name in self.bindings.of(Run, ())):
                     continue
                 (vars(self.run) if key[1] is Run else self.bindings.table.setdefault(key, {}))[name] = value
@@ -152,6 +158,10 @@ class Settings:
 
     def _usual_role(self, key: Key) -> Role:
         """A part that a choice names, such as a head, is a choice with all its arguments."""
+        if key in self._logging_parts:
+            return Role.INCIDENTAL
+        if key in self._training_parts:
+            return Role.CHOICE | Role.TRAINING
         if key in self._chosen_parts:
             return Role.CHOICE
         return Role.PROBLEM if key[1] is Run or key in self._shared else Role.CHOICE | Role.METHOD
@@ -190,7 +200,8 @@ class Settings:
 
     def users_parts(self) -> dict[str, str]:
         """The full name behind each name in `flat` that is the user's."""
-        return {self._label(target): written_name(target) for _, target in self._keys if not in_catalogue(target)}
+        deciding = (key[1] for key in self._keys if key not in self._logging_parts)
+        return {self._label(target): written_name(target) for target in deciding if not in_catalogue(target)}
 
     def gin(self, without: Container[str] = ()) -> str:
         """A file that repeats the run, `without` some settings such as "Run.holdout"."""
@@ -219,6 +230,8 @@ class Settings:
             references = {name: v for name, v in self.scenario.keywords.items() if isinstance(v, Reference)}
             options |= {name: reference.within(self.scenario.scopes) for name, reference in references.items()}
         benchmark = self.scenario(run.data, **options)
+        if run.metric:
+            benchmark.lead_with(run.metric)
         if run.val_only:
             benchmark.score_val_only()
         benchmark.criterion.acceleration = Reference(Acceleration, (), self.bindings)()

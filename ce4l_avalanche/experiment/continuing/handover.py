@@ -30,7 +30,7 @@ class Handover:
         """A task's checkpoint is saved before it is scored, so the last scores are only in the results."""
         for stream, by_metric in self._parent.results["scores"].items():
             last_rows = zip(*(entry["matrix"][-1] for entry in by_metric.values()), strict=True)
-            tasks = [None if None in row else dict(zip(by_metric, row, strict=True)) for row in last_rows]
+            tasks = [None if set(row) == {None} else dict(zip(by_metric, row, strict=True)) for row in last_rows]
             seen = {metric: entry["incremental"][-1] for metric, entry in by_metric.items()}
             record["scores"].setdefault(stream, {})[str(len(record["trained"]))] = {"tasks": tasks, "seen": seen}
             if record["samples_online"]:

@@ -4,7 +4,7 @@ import copy
 import json
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,7 @@ from ...models.base import AdaptedModel, Slot
 from ...parts import chosen_arguments, is_literal, name_of
 from ...paths import user_path
 from ...training.state import load_optimizer_state, optimizer_state, settings_of, unrecorded_settings
-from ..config.catalogue import defined_name
+from ..config.catalogue import OURS, defined_name
 from ..config.names import StoredNames
 from ..monitor import Monitor
 from .checkpoint_file import read_checkpoint, write_checkpoint
@@ -48,8 +48,17 @@ def _slot_spec(model: nn.Module) -> dict[str, Any] | None:
     return {"kind": kind, "arguments": copy.deepcopy(model.slot.arguments)}
 
 
+def _keep_former_ways(parts: Iterable[Any], state: dict[str, Any]) -> None:
+    """Give the `parts` the settings that they had when the checkpoint's run began, where those were implied."""
+    for part in parts:
+        for name, settings in state.get("former_ways", {}).items():
+            if isinstance(part, OURS.get(name, ())):
+                vars(part).update(settings)
+
+
 def load_model(model: nn.Module, state: dict[str, Any], path: Path) -> None:
     """Rebuild the slot, which may have grown, and load the weights of the checkpoint from `path`."""
+    _keep_former_ways(model.modules(), state)
     if state["slot"] and state["slot"] != _slot_spec(model):
         name = state["slot"]["kind"]
         kind = slots.BUILT_IN.get(name) or StoredNames([]).find(name, str(path))
@@ -155,6 +164,7 @@ class CheckpointPlugin(SupervisedPlugin):
         self._between_steps = BetweenSteps(self._save_within_epoch)
         self._splits_epochs = False
         self._adopted: dict[str, Any] = {}
+        self._former_ways: dict[str, Any] = {}
         self._random_at_epoch: dict[str, Any] = {}
 
     def _plugins(self, strategy: Strategy) -> list[Any]:
@@ -193,6 +203,7 @@ class CheckpointPlugin(SupervisedPlugin):
         state = {
             "identity": self._identity,
             "adopted": self._adopted,
+            "former_ways": self._former_ways,
             "mid_task": mid_task,
             "clock": vars(strategy.clock),
             "slot": _slot_spec(model_of(strategy)),
@@ -214,6 +225,8 @@ class CheckpointPlugin(SupervisedPlugin):
         saved = [name for name, _ in state["plugins"]]
         if saved != [_plugin_name(plugin) for plugin in plugins] or len(metrics) != len(state["metrics"]):
             raise InputError(f"{self.path}: was saved with other plugins or metrics ({saved}). Use another path.")
+        self._former_ways = state.get("former_ways", {})
+        _keep_former_ways(plugins, state)
         load_model(model_of(strategy), state, self.path)
         model_of(strategy).to(strategy.device)
         if state.get("strategy") is not None:
@@ -258,6 +271,7 @@ class CheckpointPlugin(SupervisedPlugin):
                 benchmark.adopt(self._adopted)
             benchmark.fingerprint = fingerprint_like(state["identity"]["_fingerprint"], benchmark)
             self._stream = stream = benchmark.train_stream if is_its_own else stream
+        _keep_former_ways(self._plugins(strategy), state)
         state = fit_to_model(state, strategy.model, benchmark, strategy.optimizer)
         self._identity = self._identify(strategy, stream)
         if changes := differing(state["identity"], self._identity):

@@ -37,6 +37,29 @@ _ADDED_SETTINGS: dict[str, dict[str, Any]] = {
     "ContinualPlanning": {"head": None},
 }
 """By part: the settings that some release did not have. These values stay, whatever the defaults become."""
+_FORMER_WAYS: dict[str, dict[str, Any]] = {
+    "ASFormer": {"window": "whole"},
+    "ERACEPlugin": {"mask_unseen": True},
+    "HorizonPlugin": {"seed": 0},
+    "RanPACPlugin": {"seed": 0, "chosen_by": "last_task"},
+}
+"""By part: what both releases did, where the default now does something else."""
+_AFTER_THE_SECOND_RELEASE: dict[str, dict[str, Any]] = {
+    "Run": dict.fromkeys(["label", "split_column", "metric", "memory", "exemplars"]),
+    "ContinualSegmentation": {"overlap": None},
+    "ContinualRecognition": {"class_weights": None, "positive": None},
+    "FeCAMPlugin": {"off_diagonal": None, "shrink_twice": False},
+    **{part: {"max_classes": 128} for part in ("HorizonPlugin", "Horizon", "RanPACPlugin")},
+}
+_WITHOUT_STEPS = ("Horizon", "HorizonPlugin", "RanPACPlugin", "NCMPlugin", "SLDAPlugin", "FeCAMPlugin")
+
+
+def _lacked_by_both(settings: Stored) -> Stored:
+    """Of the parts that these `settings` have."""
+    owners = {name.rpartition(".")[0] for name in settings}
+    tables = (_AFTER_THE_SECOND_RELEASE, _FORMER_WAYS | {"Horizon": _FORMER_WAYS["HorizonPlugin"]})
+    added = {f"{part}.{name}": v for table in tables for part in owners for name, v in table.get(part, {}).items()}
+    return {name: value for name, value in sorted(added.items()) if name not in settings}
 
 
 def _scenario(run: Stored) -> str:
@@ -68,10 +91,12 @@ def _added_settings(run: Stored) -> dict[str, dict[str, Any]]:
 
 
 _REPEATS = {"Run.seed", "Run.order_seed", "Run.views", "Run.tasks", "Run.classes_as_read", "ByClass.order"}
+_REPEATS |= {"HorizonPlugin.seed", "Horizon.seed", "RanPACPlugin.seed"}
 _CHOICES = {
     "Run": "epochs batch_size",
     "ContinualSegmentation": "smoothing stages layers channels centre viterbi",
-    **dict.fromkeys(["ContinualRecognition", "ContinualAnticipation", "ContinualPlanning"], "hidden relation"),
+    "ContinualRecognition": "hidden relation class_weights",
+    **dict.fromkeys(["ContinualAnticipation", "ContinualPlanning"], "hidden relation"),
     "ContinualSkill": "attention_lr noise hidden",
     "ContinualVideoLanguage": "language_model frames max_tokens hidden top temperature affordances routed experts "
     "rank max_rank overlap_weight attention_divisor start_tokens",
@@ -91,11 +116,13 @@ def _roles(run: Stored) -> dict[str, list[str]]:
     for name in settings:
         owner, _, argument = name.rpartition(".")
         if owner not in run["shared_parts"] or name in ("Run.method", "Run.strategy", "Run.plugins"):
-            roles[name] = ["choice", "method"]
+            roles[name] = ["repeat" if name in _REPEATS else "choice", "method"]
         else:
             roles[name] = ["repeat" if name in _REPEATS else "choice" if name in choices else "problem"]
         if argument in ("centre", "viterbi") and "choice" in roles[name]:
             roles[name].append("processing")
+        elif name in choices and argument != "class_weights":
+            roles[name].append("training")
     return roles | {"Run.score_every": ["record"]}
 
 
@@ -133,17 +160,13 @@ def _upgrade_format_1(run: Stored, recipe: Callable[[], Stored | None]) -> None:
         del run["recipe"]["model"]["kind"]  # The scenario knows its model's class.
 
 
-def upgrade_run(run: Stored, recipe: Callable[[], Stored | None]) -> Stored:
-    """For run.json and results.json. `recipe` reads that entry of run.json, if it can."""
-    if run["format"] == FORMAT:
-        return run
-    if "shared_parts" not in run:
-        _upgrade_format_1(run, recipe)
+def _upgrade_second_release(run: Stored) -> None:
+    """And the first, once that has had its own part."""
     settings, title = run["settings"], run["stream"]["name"]
     added = {f"{owner}.{name}": v for owner, values in _added_settings(run).items() for name, v in values.items()}
     run["lacked"] = {name: value for name, value in added.items() if name not in settings}
     settings |= run["lacked"]
-    run["roles"] = _roles(run)
+    run["roles"] = {}
     by_view = re.match(r"by view($|,| \()", title)
     run["stream"]["by"] = (
         "class" if settings["Run.stream"] and re.match(r"by class($|,| \()", title) else by_view and "view"
@@ -158,6 +181,33 @@ def upgrade_run(run: Stored, recipe: Callable[[], Stored | None]) -> Stored:
         run["continues"]["history"] = []
     if "scores" in run:
         _upgrade_scores(run)
+
+
+def _upgrade_to_budgets(run: Stored) -> None:
+    """For any run from before budgets, and before intervals over the test videos."""
+    settings = run["settings"]
+    run["lacked"] |= _lacked_by_both(settings)
+    if _scenario(run) == "ContinualAnticipation" and run["data"]["layout"] != "EgoExoLearn":
+        run["lacked"]["Run.metric"] = "top5_recall"
+    settings |= run["lacked"]
+    roles = _roles(run)
+    run["roles"] = roles | run["roles"]
+    takes_steps = all(settings.get(f"{part}.adapt_encoder", True) for part in _WITHOUT_STEPS)
+    run["unused"] = [name for name, role in roles.items() if "training" in role and not takes_steps]
+    run["from_budget"] = {}
+    if "scores" in run:
+        run |= {"held_out": {}, "score_notes": [], "influence": None}
+        run["cost"]["storage_bytes"] = None
+
+
+def upgrade_run(run: Stored, recipe: Callable[[], Stored | None]) -> Stored:
+    """For run.json and results.json. `recipe` reads that entry of run.json, if it can."""
+    if "shared_parts" not in run:
+        _upgrade_format_1(run, recipe)
+    if run["format"] < FORMAT:
+        _upgrade_second_release(run)
+    if "from_budget" not in run:
+        _upgrade_to_budgets(run)
     return run
 
 
@@ -197,7 +247,10 @@ def upgrade_search(search: Stored, folder: Path) -> Stored:
     if search["format"] == FORMAT:
         return search
     search |= {"format": FORMAT, "summary": "final", "joins_views": False, "lacked": {"Run.classes_as_read": True}}
-    search["settings"] |= search["lacked"]
+    added = _lacked_by_both(search["settings"])
+    search["settings"] |= search["lacked"] | added
+    bindings = {re.sub(r"^(?=Horizon\.)", "training.", name): value for name, value in added.items()}
+    search["lacked"] |= {name: value for name, value in bindings.items() if value is not None}
     for number, trial in enumerate(search["trials"]):
         cause = folder / "trials" / str(number) / "failed.txt"
         if trial["state"] == "failed" and cause.exists() and re.match(rb"exit (-|1: $)", cause.read_bytes()):
@@ -232,8 +285,14 @@ def _upgrade_checkpoint_1(state: Stored) -> None:
 
 
 def upgrade_checkpoint(state: Stored, version: int) -> Stored:
-    """`adopted` gets the settings that the benchmark must take on. The criterion has no state, and is left out."""
-    if version == FORMAT or "identity" not in state:
+    """`adopted` gets the settings that the benchmark must take on, and `former_ways` those of other parts.
+
+    The criterion has no state, and is left out.
+    """
+    if version == FORMAT:
+        return state
+    state["former_ways"] = _FORMER_WAYS
+    if "identity" not in state:
         return state
     state["plugins"] = [[name, saved] for name, saved in state["plugins"] if (name, saved) != ("Criterion", {})]
     state |= {"adopted": {"classes_as_read": True}, "names_wrappers": True}

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ...files import read_text, read_versioned, write_json, write_text
 from ...messages import log
@@ -80,20 +81,24 @@ def status_view(cells: Sequence[Cell], commands: bool = False) -> str:
     )
 
 
-def run_locally(cells: Sequence[Cell], jobs: int | None) -> int:
-    """Returns how many runs did not finish."""
+def run_all(cells: Sequence[Cell], launch: Any) -> int:
+    """With a `Launcher`, which this stops. Returns how many runs did not finish."""
     ended = itertools.count(1)
+
+    def work(cell: Cell) -> bool:
+        code = cell(launch)
+        log.info("[%d/%d] %-12s%s", next(ended), len(cells), cell.status(), cell.out)
+        return code != 0
+
+    pool = ThreadPoolExecutor(max(1, launch.jobs))
+    try:
+        return sum(pool.map(work, cells))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+        launch.stop()
+        pool.shutdown()
+
+
+def run_locally(cells: Sequence[Cell], jobs: int | None) -> int:
     with launching(jobs, len(cells), any(cell.wants_gpu for cell in cells)) as launch:
-
-        def work(cell: Cell) -> bool:
-            code = cell(launch)
-            log.info("[%d/%d] %-12s%s", next(ended), len(cells), cell.status(), cell.out)
-            return code != 0
-
-        pool = ThreadPoolExecutor(max(1, launch.jobs))
-        try:
-            return sum(pool.map(work, cells))
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
-            launch.stop()
-            pool.shutdown()
+        return run_all(cells, launch)

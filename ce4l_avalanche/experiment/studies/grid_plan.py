@@ -45,17 +45,19 @@ def swept_bindings(text: str) -> list[str]:
     return [f"{text.partition('=')[0].strip()}={literal(value)}" for value in binding.value]
 
 
-def _gin(kind: str, name: str) -> Path:
+def named_gin(kind: str, name: str) -> Path:
     return find_gin(name if name.endswith(".gin") else f"gin/{kind}/{name}.gin").absolute()
 
 
-def _name(file: Path) -> str:
+def gin_name(file: Path) -> str:
     """The file that `tune` writes goes by its folder's name."""
     return file.parent.name if file.name == "best.gin" else file.stem
 
 
 def _folder_name(method: Path, swept: Sequence[str]) -> str:
-    return ",".join([_name(method), *(re.sub(r"[^\w.=+-]+", "_", text.replace("@", "")).strip("_") for text in swept)])
+    return ",".join(
+        [gin_name(method), *(re.sub(r"[^\w.=+-]+", "_", text.replace("@", "")).strip("_") for text in swept)]
+    )
 
 
 def _require_one_scenario(files: Sequence[Path], binds: Sequence[str]) -> None:
@@ -103,7 +105,7 @@ class GridPlan:
         unused: dict[str, Binding] = {}
         used = set()
         for scenario, swept, method in itertools.product(self.views, itertools.product(*axes), self.methods):
-            files = [*([_gin("scenarios", scenario)] if scenario else []), _gin("methods", method)]
+            files = [*([named_gin("scenarios", scenario)] if scenario else []), named_gin("methods", method)]
             binds = {f"--bind {text!r}": text for text in (*self.binds, *swept)}
             _require_one_scenario(files, self.binds)
             trial = load_settings(files, list(binds.values()), every_module, **self.flags)
@@ -111,7 +113,7 @@ class GridPlan:
             kept = [text for where, text in binds.items() if where not in idle]
             unused |= idle
             used |= set(binds) - set(idle)
-            folder = self.out.absolute() / (_name(files[0]) if scenario else "")
+            folder = self.out.absolute() / (gin_name(files[0]) if scenario else "")
             folder /= _folder_name(files[-1], [text for text in swept if text in kept])
             for view, seed in itertools.product(self.views[scenario], self.seeds):
                 cell = self._cell(folder, files, kept, view, seed)
@@ -124,8 +126,8 @@ class GridPlan:
 
     def _modules_of_all_files(self) -> list[str]:
         """A binding may name a class that only one of the methods' files imports."""
-        files = [_gin("scenarios", name) for name in self.views if name]
-        files += [_gin("methods", name) for name in self.methods]
+        files = [named_gin("scenarios", name) for name in self.views if name]
+        files += [named_gin("methods", name) for name in self.methods]
         imports = [statement for statement in read_statements(files) if isinstance(statement, Import)]
         return [module.__name__ for module in Names(imports).modules]
 

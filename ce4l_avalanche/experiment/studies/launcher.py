@@ -156,12 +156,12 @@ class Launcher:
 
 
 @contextmanager
-def launching(jobs: int | None, runs: int, use_gpus: bool) -> Iterator[Launcher]:
-    """One job for each GPU, unless `jobs` says otherwise. More jobs than GPUs share them."""
+def launching(jobs: int | None, runs: int, use_gpus: bool, without_gpus: int = 1) -> Iterator[Launcher]:
+    """One job for each GPU, or so many `without_gpus`, unless `jobs` says otherwise. More jobs than GPUs share them."""
     require_range(1, jobs=jobs)
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
     gpus = [visible[i] if visible[0] else str(i) for i in range(torch.cuda.device_count() if use_gpus else 0)]
-    jobs = jobs or max(1, len(gpus))
+    jobs = jobs or len(gpus) or without_gpus
     threads = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // jobs))}
     devices = [{"CUDA_VISIBLE_DEVICES": gpus[job % len(gpus)]} if gpus else {} for job in range(min(jobs, runs))]
     with _stoppable():

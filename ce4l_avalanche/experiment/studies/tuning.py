@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
@@ -32,11 +33,11 @@ Trial = dict[str, Any]
 """Its `params`, its `state` ("running", "finished" or "failed"), and its `score` on val."""
 
 
-def _optuna() -> ModuleType:
+def import_optuna() -> ModuleType:
     try:
         import optuna
     except ImportError:
-        raise InputError('ce4l tune needs Optuna. Install it with: pip install ".[tune]"') from None
+        raise InputError('Tuning needs Optuna. Install it with: pip install ".[tune]"') from None
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     return optuna
 
@@ -68,10 +69,14 @@ class Tuning:
     flags: dict[str, Any]
     space: Sequence[str]
     metric: str | None
+    first: dict[str, Any] | None = None
+    """The first trial's value on each axis. By default it is drawn, as the next ones are."""
 
     def __post_init__(self) -> None:
         self._axes: list[Axis] = [parse_axis(text) for text in self.space]
         self._file = self.out / "tune.json"
+        self.best: list[str] = []
+        """The bindings of the best trial, once it has run."""
 
     def _stored(self) -> dict[str, Any] | None:
         return upgrade_search(read_versioned(self._file, FORMAT), self.out) if self._file.exists() else None
@@ -148,8 +153,10 @@ class Tuning:
 
     def _suggest(self, search: dict[str, Any]) -> dict[str, Any]:
         """From a study made anew of the trials so far, so that a resumed search goes on as an unbroken one does."""
-        optuna = _optuna()
+        optuna = import_optuna()
         trials = search["trials"]
+        if self.first and not trials:
+            return self.first
         sampler = optuna.samplers.TPESampler(
             n_startup_trials=RANDOM_TRIALS, seed=hash((self._seed, len(trials))) % 2**32
         )
@@ -197,7 +204,7 @@ class Tuning:
         write_json(self._file, search)
         log.info("Trial %d: %s, with %s", number, outcome, ", ".join(self._bindings(trial["params"])))
 
-    def _search(self, search: dict[str, Any], count: int, jobs: int | None) -> None:
+    def _search(self, search: dict[str, Any], count: int, jobs: int | None, launcher: Any) -> None:
         trials = search["trials"]
         todo = [number for number, trial in enumerate(trials) if trial["state"] == "running"]
         untried = math.prod(axis.size for axis in self._axes) - len({str(trial["params"]) for trial in trials})
@@ -205,7 +212,7 @@ class Tuning:
             count = len(trials) + int(untried)
             note(f"the space has no more than {count} trials that differ")
         todo += range(len(trials), count)
-        with launching(jobs, len(todo), self._wants_gpu) as launch:
+        with nullcontext(launcher) if launcher else launching(jobs, len(todo), self._wants_gpu) as launch:
             pool = ThreadPoolExecutor(max(1, launch.jobs))
             running: dict[Future[int], int] = {}
             while todo or running:
@@ -221,7 +228,7 @@ class Tuning:
     def _write_best(self, search: dict[str, Any]) -> str:
         finished = [trial for trial in search["trials"] if trial["state"] == "finished"]
         best = (max if search["better"] == "higher" else min)(finished, key=lambda trial: trial["score"])
-        tried = self._bindings(best["params"])
+        self.best = tried = self._bindings(best["params"])
         data = "SIMULATED val" if search["simulated"] else "val"
         summary = f"The best of {len(finished)} trials has {search['metric']} {best['score']:.2f} on {data}"
         config = self._settings(tried).gin(without={"Run.holdout", "Run.val_only"})
@@ -230,11 +237,17 @@ class Tuning:
         command = f"Score it on {'test' if self._has_test else 'val'} with: ce4l run --gin {self.out / 'best.gin'}"
         return f"{summary}, with {', '.join(tried)}.{caution}\n{command}"
 
-    def run(self, trials: int, jobs: int | None) -> str:
-        """Go on until there are so many `trials` in all, write best.gin, and return a summary."""
+    def trials_done(self) -> int:
+        return sum(trial["state"] != "running" for trial in (self._stored() or {}).get("trials", ()))
+
+    def run(self, trials: int, jobs: int | None, launcher: Any = None) -> str:
+        """Go on until there are so many `trials` in all, write best.gin, and return a summary.
+
+        A `launcher` that is running already spares the start of new processes.
+        """
         require_range(1, MAX_RUNS, trials=trials)
         require_range(1, jobs=jobs)
-        _optuna()
+        import_optuna()
         stored = self._stored()
         self.binds = [
             *(f"{name}={value!r}" for name, value in (stored["lacked"] if stored else {}).items()),
@@ -249,7 +262,7 @@ class Tuning:
             ):
                 raise InputError(f"{self.out}: holds files that this search would overwrite. Choose another --out.")
             search = self._stored() or fresh
-            self._search(search, trials, jobs)
+            self._search(search, trials, jobs, launcher)
             states = [trial["state"] for trial in search["trials"]]
             summary = self._write_best(search) if "finished" in states else "No trial has finished."
         if "running" in states:

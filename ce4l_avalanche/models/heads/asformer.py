@@ -1,17 +1,23 @@
 """ASFormer (Yi, Wen and Jiang, BMVC 2021)."""
 
 import math
+from typing import Literal, get_args
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ...errors import require_range
+from ...errors import require_choice, require_range
+
+Window = Literal["released", "sliding", "whole"]
 
 
-def local_attention(query: Tensor, key: Tensor, value: Tensor, block: int) -> Tensor:
-    """On [B, T, C]. The steps of each `block` attend to that block, and to half a block on either side of it."""
-    steps = query.shape[1]
+def local_attention(query: Tensor, key: Tensor, value: Tensor, block: int, window: Window) -> Tensor:
+    """On [B, T, C]. The steps of each `block` attend to that block, and to half a block on either side of it.
+
+    The "released" `window` lacks the last of those steps. The "sliding" one has `block` of them around each step.
+    """
+    steps, width = query.shape[1], block
     margin = block // 2
     if block >= steps:  # One block holds the whole video, and its margins nothing.
         block, margin = steps, 0
@@ -23,6 +29,13 @@ def local_attention(query: Tensor, key: Tensor, value: Tensor, block: int) -> Te
 
     queries = F.pad(query, (0, 0, 0, spare)).unflatten(1, (-1, block))
     inside = windows(query.new_ones(1, steps, 1)).transpose(2, 3) > 0
+    places = torch.arange(-margin, block + margin, device=query.device)
+    if window == "released":
+        inside = inside & (places < max(1, width + width // 2 - 1))
+    elif window == "sliding":
+        offsets = places - torch.arange(block, device=query.device)[:, None]
+        near = (-(width // 2) <= offsets) & (offsets < width - width // 2)
+        inside = (inside & near) | (offsets == 0)  # A step of the padding needs a key too.
     attended = F.scaled_dot_product_attention(queries, windows(key), windows(value), attn_mask=inside)
     return attended.flatten(1, 2)[:, :steps]
 
@@ -47,12 +60,12 @@ class Block(nn.Module):
         self.widen = nn.Linear(channels // 2, channels)
         self.mix = nn.Linear(channels, channels)
 
-    def forward(self, h: Tensor, earlier: Tensor | None) -> Tensor:
+    def forward(self, h: Tensor, earlier: Tensor | None, window: Window) -> Tensor:
         """[B, T, C]. A decoder takes its values from the `earlier` stage's features."""
         local = F.relu(self.dilated(h.transpose(1, 2))).transpose(1, 2)
         normal = _normalised_over_time(local)
         values = self.value(normal if earlier is None else earlier)
-        attended = local_attention(self.query(normal), self.key(normal), values, self.dilation)
+        attended = local_attention(self.query(normal), self.key(normal), values, self.dilation, window)
         joined = local + self.weight * self.widen(F.relu(attended))
         return h + F.dropout(self.mix(joined), 0.5, self.training)
 
@@ -64,11 +77,11 @@ class Stage(nn.Module):
         self.blocks = nn.ModuleList(Block(channels, 2**layer, weight) for layer in range(layers))
         self.last = nn.Linear(channels, classes)
 
-    def forward(self, x: Tensor, earlier: Tensor | None) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Tensor, earlier: Tensor | None, window: Window) -> tuple[Tensor, Tensor]:
         """The logits, and the features that they come from."""
         h = self.first(x)
         for block in self.blocks:
-            h = block(h, earlier)
+            h = block(h, earlier, window)
         return self.last(h), h
 
 
@@ -81,17 +94,28 @@ class ASFormer(nn.Module):
     :param layers: blocks in each stage, with dilations and windows of 1, 2, 4 and so on.
     :param channels: inside a stage. Attention uses half as many.
     :param dropout: the share of the input's channels that are dropped whole. The paper has 0.5 on GTEA.
+    :param window: with a dilation of w, each block of w steps attends to 2w steps around it. The authors' "released"
+        code hides the last of those, and "whole" hides none. "sliding" is their later correction: w steps around each.
     """
 
     def __init__(
-        self, width: int, outputs: int, decoders: int = 3, layers: int = 10, channels: int = 64, dropout: float = 0.3
+        self,
+        width: int,
+        outputs: int,
+        decoders: int = 3,
+        layers: int = 10,
+        channels: int = 64,
+        dropout: float = 0.3,
+        window: Window = "released",
     ) -> None:
+        require_choice("window", window, get_args(Window))
         require_range(0, decoders=decoders)
         require_range(1, layers=layers)
         require_range(2, channels=channels)
         require_range(0, 1, dropout=dropout)
         super().__init__()
         self.dropout = dropout
+        self.window = window
         self.encoder = Stage(width, channels, outputs, layers, weight=1.0)
         self.decoders = nn.ModuleList(
             Stage(outputs, channels, outputs, layers, weight=math.exp(-3 * number)) for number in range(decoders)
@@ -100,9 +124,9 @@ class ASFormer(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """[B, T, width] -> [B, 1 + decoders, T, outputs]"""
         thinned = F.dropout1d(x.transpose(1, 2), self.dropout, self.training).transpose(1, 2)
-        first, features = self.encoder(thinned, None)
+        first, features = self.encoder(thinned, None, self.window)
         logits = [first]
         for decoder in self.decoders:
-            refined, features = decoder(logits[-1].softmax(-1), features)
+            refined, features = decoder(logits[-1].softmax(-1), features, self.window)
             logits.append(refined)
         return torch.stack(logits, 1)

@@ -45,6 +45,8 @@ class Readout(Slot):
         self.length = chunks * width
         """Of r."""
         self.windows = windows(chunks, reach, growth)
+        self.span = sum(2 * reach + 1 for _, reach in self.windows)
+        """The steps that they cover together."""
 
     def lift(self, vectors: Tensor) -> Tensor:
         """r [N, length] -> phi [N, size]"""

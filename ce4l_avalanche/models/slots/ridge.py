@@ -15,9 +15,9 @@ from .readout import Readout
 PENALTIES = (0.03, 0.3, 3.0, 30.0, 300.0)
 
 
-def _directions(length: int, count: int) -> Tensor:
+def _directions(length: int, count: int, seed: int) -> Tensor:
     """NumPy promises that RandomState's numbers never change, so they need not be stored."""
-    return torch.from_numpy(np.random.RandomState(0).standard_normal((length, count))).float()
+    return torch.from_numpy(np.random.RandomState(seed).standard_normal((length, count))).float()
 
 
 class RidgeReadout(Readout):
@@ -32,10 +32,18 @@ class RidgeReadout(Readout):
     projection: Tensor
 
     def __init__(
-        self, *, size: int, outputs: int = 0, ordered: int = 0, centres_lineups: bool = True, **description: Any
+        self,
+        *,
+        size: int,
+        seed: int = 0,
+        outputs: int = 0,
+        ordered: int = 0,
+        centres_lineups: bool = True,
+        **description: Any,
     ) -> None:
-        super().__init__(size=size, outputs=outputs, ordered=ordered, centres_lineups=centres_lineups, **description)
-        self.register_buffer("projection", _directions(self.length, size // 2), persistent=False)
+        description |= {"size": size, "seed": seed, "outputs": outputs}
+        super().__init__(ordered=ordered, centres_lineups=centres_lineups, **description)
+        self.register_buffer("projection", _directions(self.length, size // 2, seed), persistent=False)
         self.register_buffer("weights", torch.zeros(size // 2 * 2, outputs))
         self.order = StepOrder(ordered) if ordered else None
 
@@ -49,9 +57,9 @@ class ReluReadout(Readout):
 
     projection: Tensor
 
-    def __init__(self, *, size: int, outputs: int = 0, **description: Any) -> None:
-        super().__init__(size=size, outputs=outputs, **description)
-        self.register_buffer("projection", _directions(self.length, size), persistent=False)
+    def __init__(self, *, size: int, seed: int = 0, outputs: int = 0, **description: Any) -> None:
+        super().__init__(size=size, seed=seed, outputs=outputs, **description)
+        self.register_buffer("projection", _directions(self.length, size, seed), persistent=False)
         self.register_buffer("weights", torch.zeros(size, outputs))
 
     def lift(self, vectors: Tensor) -> Tensor:

@@ -67,8 +67,9 @@ def test_a_stored_run_sorts_its_settings_as_a_new_one_does(release):
 def test_a_users_arguments_take_the_usual_role_unless_they_declare_one(mine):
     roles = load_settings([mine], ["Mine.head=@AttentiveProbe", "Recipe.optimizer=@SGD", "SGD.lr=1"]).roles()
     assert roles["Mine.cut"] == Role.PROBLEM
-    assert roles["Mine.depth"] == roles["Mine.hidden"] == roles["AttentiveProbe.heads"] == Role.CHOICE
-    assert roles["Mine.lr"] == roles["SGD.lr"] == Role.CHOICE | Role.GOES_ON
+    assert roles["Mine.depth"] == Role.CHOICE
+    assert roles["Mine.hidden"] == roles["AttentiveProbe.heads"] == Role.CHOICE | Role.TRAINING
+    assert roles["Mine.lr"] == roles["SGD.lr"] == Role.CHOICE | Role.GOES_ON | Role.TRAINING
     assert roles["Plugin.weight"] == Role.CHOICE | Role.METHOD == roles["Plugin.pace"] & ~Role.GOES_ON
 
 

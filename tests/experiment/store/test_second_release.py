@@ -56,7 +56,7 @@ def test_a_finished_run_predicts_and_is_scored_again(name, data, awkward, tmp_pa
 
 
 @pytest.mark.parametrize("name", names("stopped"))
-def test_a_run_stopped_within_an_epoch_ends_as_the_unbroken_one(name, data, awkward, tmp_path, ce4l):
+def test_a_stopped_run_ends_as_the_unbroken_one(name, data, awkward, tmp_path, ce4l):
     data = awkward if name.startswith("awkward") else data
     folder = shutil.copytree(STORED / "stopped" / name, tmp_path / name)
     finish(ce4l, folder, data, results(folder, "unbroken.json"))

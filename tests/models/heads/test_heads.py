@@ -40,13 +40,19 @@ def test_a_head_keeps_the_contract_learns_and_predicts(data, tmp_path, ce4l, nam
         assert kind(4, 3, **sizes)(torch.ones(1, 1, 4)).isfinite().all()
 
 
-@pytest.mark.parametrize(("steps", "block"), [(1, 1), (7, 1), (7, 2), (21, 4), (16, 8), (5, 8)])
-def test_local_attention_step_by_step(steps, block):
+@pytest.mark.parametrize("window", ["released", "sliding", "whole"])
+@pytest.mark.parametrize(("steps", "block"), [(1, 1), (7, 1), (7, 2), (21, 4), (16, 8), (5, 8), (8, 8)])
+def test_local_attention_step_by_step(steps, block, window):
     query, key, value = torch.randn(3, 2, steps, 6)
-    found = local_attention(query, key, value, block)
+    found = local_attention(query, key, value, block, window)
     for step in range(steps):
-        start = step // block * block
-        near = slice(max(0, start - block // 2), start + block + block // 2)
+        first, place = step // block * block - block // 2, step % block
+        keys = {
+            "whole": range(block + 2 * (block // 2)),
+            "released": {key for query in range(block) for key in range(query, query + block)},
+            "sliding": range(place, place + block),
+        }
+        near = [first + key for key in keys[window] if 0 <= first + key < steps]
         weights = (torch.einsum("bc,btc->bt", query[:, step], key[:, near]) / 6**0.5).softmax(1)
         assert_close(found[:, step], torch.einsum("bt,btc->bc", weights, value[:, near]))
 

@@ -65,8 +65,13 @@ class ActionTables(ClipsOnly):
         require_choice("label", label, LABELS)
         require_range(0.01, fps=fps)
         super().__init__(root, features, split)
-        self.label = label
+        self.label: str = label
         self._rate = fps or RULSTM_RATE
+
+    def use_label(self, column: str) -> None:
+        """The `column` takes the place of `label`."""
+        require_choice("label", column, LABELS)
+        self.label = column
 
     def actions(self) -> list[Action]:
         raise NotImplementedError

@@ -33,6 +33,7 @@ class Published(Layout):
     def __init__(self, root: Path, features: Path | None = None, split: str | int | None = None) -> None:
         super().__init__(root, features, split)
         self._features_given = features is not None
+        self._split_column = "split"
         self._listed_any = False
         self._example = ""
 
@@ -52,6 +53,12 @@ class Published(Layout):
         )
         return {row.text("video"): row for row in read_table(path, ["video"])} if path else None
 
+    def use_split_column(self, column: str) -> None:
+        """A `column` of videos.csv."""
+        if not any(column in row.cells for row in (self._table or {}).values()):
+            raise InputError(f"{self.download}: has no videos.csv with a column {column!r} to take the splits from.")
+        self._split_column = column
+
     def described(self, video: Video) -> Video | None:
         """The video with whatever its row of videos.csv says. None if there is such a file and it lacks the video."""
         if self._table is None:
@@ -65,12 +72,12 @@ class Published(Layout):
             video,
             task=row.name("task") if row.get("task") else video.task,
             view=view_name(row.get("view") or video.view, row.where),
-            split=split_name(row.get("split") or video.split, row.where),
+            split=split_name(row.get(self._split_column) or video.split, row.where),
             columns={**video.columns, **row.others("video", "task", "view", "split", "fps")},
         )
 
     def table_gives_split(self, video: Video) -> bool:
-        return bool(self._table and video.name in self._table and self._table[video.name].get("split"))
+        return bool(self._table and video.name in self._table and self._table[video.name].get(self._split_column))
 
     def note_table(self, records: Records[Any], unlisted: int) -> None:
         """Say what a videos.csv has changed."""
@@ -80,7 +87,7 @@ class Published(Layout):
             )
         records.note(unlisted, "videos are not in videos.csv and are left out")
         rows = (self._table or {}).values()
-        records.note(sum(bool(row.get("split")) for row in rows), "videos take their split from videos.csv")
+        records.note(sum(bool(row.get(self._split_column)) for row in rows), "videos take their split from videos.csv")
 
     def lmdbs(self, wanted: Callable[[str], object]) -> list[Path]:
         """Those with a `wanted` name: in --features, or else in the download, up to three folders down."""
