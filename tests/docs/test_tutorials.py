@@ -11,7 +11,11 @@ import pytest
 from helpers import ROOT, need_download, read_csv, results, shared
 
 FENCE = re.compile(r"^```(\w*) ?(\S*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-SHORTER = {"--trials 6": "--trials 2", "--seeds 0 1 2": "--seeds 0"}
+SHORTER = {
+    "--trials 6": "--trials 2",
+    "--seeds 0 1 2": "--seeds 0",
+    "--out study": "--out study --seeds 0 1 --epochs 2 --methods joint finetune er_ace ncm horizon",
+}
 
 
 def sort_clips(source):
@@ -45,7 +49,8 @@ def follow(page, ce4l, capsys):
                 printed += ce4l(*words) if program == "ce4l" else capsys.readouterr().out
         elif language == "text":
             for line in text.splitlines():
-                assert form(line.removesuffix("...")) in form(printed)
+                shown = line.split("  ")[0] if "±" in line else line.removesuffix("...")  # Fewer clips rank otherwise.
+                assert form(shown) in form(printed)
 
 
 @pytest.mark.pictures

@@ -119,7 +119,7 @@ def test_what_the_figures_show(runs):
     assert strips[0] == "True" and set(strips[1:]) == {"ER", "VISTA", "Horizon"}
 
 
-@pytest.mark.parametrize("damage", ["{", '{"format": 1}', '{"format": 2}', None])
+@pytest.mark.parametrize("damage", ["{", '{"format": 1}', '{"format": 3}', None])
 def test_damaged_predictions_cost_only_their_figures(runs, tmp_path, damage):
     run = shutil.copytree(runs / "er0", tmp_path / "run")
     text = damage or json.dumps(results(run, "test_predictions.json") | {"classes": ["one"]})
