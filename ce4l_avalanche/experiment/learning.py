@@ -16,7 +16,7 @@ BATCHES = 16
 LEAST_GAIN = 0.05
 """The share of a constant answer's loss that the model must save."""
 NOTHING_TO_LEARN = 0.05
-"""A constant answer has so small a loss where a task has one class."""
+"""A constant answer has so small a loss where nearly all targets are the same."""
 AT_A_CONSTANT_GUESS = (
     "training ended at about the loss of a constant guess, so the model has learned little from its last task. "
     "Try more epochs, another learning rate or another head"
@@ -35,6 +35,11 @@ def _losses(strategy: Strategy, benchmark: Benchmark) -> tuple[float, float] | N
         if not (isinstance(output, Tensor) and output.is_floating_point()):
             return None
         pairs.append((model.undecoded(output) if isinstance(model, AdaptedModel) else output, y))
+    if (
+        all(isinstance(y, Tensor) and y.ndim == 1 for _, y in pairs)
+        and len(torch.cat([y for _, y in pairs]).unique()) < 2
+    ):
+        return None  # With one class, a constant is the right answer.
     rows = [output.flatten(0, -2) if output.ndim > 1 else output for output, _ in pairs]
     if len({found.shape[1:] for found in rows}) > 1:
         return None

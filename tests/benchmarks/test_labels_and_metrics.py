@@ -168,3 +168,8 @@ def test_a_warning_where_training_ends_at_a_constant_guess(data, tmp_path, ce4l,
         binds = [f"--bind=Continual{scenario.title()}.lr={rate}", "--bind=Run.tasks=['a']"]
         printed = ce4l(*run_arguments(scenario, "finetune", data, tmp_path / str(rate), *binds, epochs=8))
         assert ("loss of a constant guess" in printed) == bool(results(tmp_path / str(rate))["caveats"]) == warned
+
+
+def test_no_warning_where_the_last_task_has_one_class(data, tmp_path, ce4l):
+    binds = ["--bind=ContinualRecognition.lr=0", "--bind=Run.stream=@ByClass()", "--bind=ByClass.step=1"]
+    assert "constant guess" not in ce4l(*run_arguments("recognition", "finetune", data, tmp_path / "run", *binds))
