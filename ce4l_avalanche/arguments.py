@@ -102,6 +102,17 @@ def make_parser() -> argparse.ArgumentParser:
     add("--features", type=Path, metavar="DIR", help="the features' folder or file, if not in the data folder")
     layout_option(add)
     column_options(add)
+    add("--feature-key", metavar="NAME", help="which of a video's arrays has its features (default: features)")
+    add("--lmdb-dtype", metavar="TYPE", help="of an LMDB's raw values: float16, float32 or float64 (default: float32)")
+
+    add = command("import", "turn an annotation tool's files into segments.csv, and a videos.csv to complete")
+    formats = ["elan", "boris", "label-studio", "via", "activitynet", "frames"]
+    add("format", choices=formats, metavar="FORMAT", help=f"one of: {', '.join(formats)}")
+    add("files", type=Path, nargs="+", metavar="FILE", help="what the tool saved or exported")
+    add("--out", type=Path, required=True, metavar="DIR", help="the data folder; nothing in it is overwritten")
+    add("--tier", action="append", default=[], metavar="NAME", help="which of several kinds of label; may repeat")
+    add("--fps", type=float, help="the rate that frame numbers count in, to turn them into seconds")
+    add("--first-frame", type=int, choices=[0, 1], help="for frames: the number of a video's first (default: 0)")
 
     add = command("simulate", "write a data folder with stand-in features")
     add("out", type=Path, metavar="OUT", help="a new folder")
@@ -116,7 +127,8 @@ def make_parser() -> argparse.ArgumentParser:
         "--encoder",
         default="ViT-B-16:openai",
         metavar="NAME",
-        help="open_clip's MODEL:TAG, timm/NAME, hf/NAME, torchvision/NAME or MODULE:CLASS (default: %(default)s)",
+        help="open_clip's MODEL:TAG, timm/NAME, hf/NAME, torchvision/NAME, videomaev2/NAME, egovlpv2 or "
+        "MODULE:CLASS (default: %(default)s)",
     )
     add("--weights", type=Path, metavar="FILE", help="a local state dict, in place of the download")
     add("--fps", type=float, default=5.0, help="feature rows a second (default: 5)")
@@ -130,7 +142,7 @@ def make_parser() -> argparse.ArgumentParser:
         help="of the encoder's arithmetic; the last two are faster on a GPU (default: the folder's, or else float32)",
     )
     add("--shard", metavar="I/N", help="extract only every N-th video, so that N processes can share the folder")
-    add("--redo", action="store_true", help="extract again the features of format 1")
+    add("--redo", action="store_true", help="extract again the features of an earlier format")
     layout_option(add)
     add("--batch-size", type=int, default=32, metavar="N", help="frames at once (default: 32)")
     add("--device", choices=["auto", "cpu", "cuda"], default="auto", help="default: auto")

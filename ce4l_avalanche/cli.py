@@ -32,8 +32,8 @@ def _open_layout(arguments: argparse.Namespace) -> Any:
 
     names = Names([], import_asked(arguments.imports))
     layout = names.find(arguments.layout.removeprefix("@"), "--layout") if arguments.layout else None
-    columns = (getattr(arguments, name, None) for name in ("label", "split_column"))
-    return open_layout(arguments.folder, arguments.features, arguments.split, layout, *columns)
+    options = {name: getattr(arguments, name, None) for name in ("label", "split_column", "feature_key", "lmdb_dtype")}
+    return open_layout(arguments.folder, arguments.features, arguments.split, layout, **options)
 
 
 def _run(arguments: argparse.Namespace) -> int:
@@ -93,13 +93,21 @@ def _extract(arguments: argparse.Namespace) -> int:
     request = Request(**_given(arguments, *(field.name for field in dataclasses.fields(Request))))
     done = extract_features(layout, request, arguments.device)
     print(
-        f"{done.extracted} videos extracted, {done.up_to_date} up to date, {len(done.problems)} failed. "
+        f"{done.extracted} videos extracted, {done.up_to_date} up to date, {done.failed} failed. "
         f"See {layout.features_folder}"
     )
     notes = [] if arguments.shard else audit_extraction(_open_layout(arguments))
     for line in [*(f"Note: {note}." for note in notes), *done.problems]:
         print(line, file=sys.stderr)
     return 2 if done.problems else 0
+
+
+def _import(arguments: argparse.Namespace) -> int:
+    from .data.imports import Import, import_annotations
+
+    found = Import(arguments.out, arguments.fps, arguments.first_frame)
+    print(*import_annotations(arguments.format, list(map(user_path, arguments.files)), arguments.tier, found), sep="\n")
+    return 0
 
 
 def _predict(arguments: argparse.Namespace) -> int:
@@ -222,6 +230,7 @@ _COMMANDS = {
     "check": _check,
     "simulate": _simulate,
     "extract": _extract,
+    "import": _import,
     "predict": _predict,
     "export": _export,
     "routers": _routers,

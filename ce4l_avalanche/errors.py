@@ -37,10 +37,10 @@ def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0][:200] or type(error).__name__
 
 
-def some(names: Sequence[str]) -> str:
+def some(names: Sequence[str], shown: int = SHOWN_PROBLEMS) -> str:
     """The first few, and how many more there are."""
-    more = f" and {len(names) - SHOWN_PROBLEMS:,} more" if len(names) > SHOWN_PROBLEMS else ""
-    return ", ".join(names[:SHOWN_PROBLEMS]) + more
+    more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
+    return ", ".join(names[:shown]) + more
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -139,7 +139,7 @@ def commands() -> Iterator[str]:
         rows = []
         for action in parser._actions:
             if action.dest not in ("help", "imports"):
-                value = "{" + ",".join(action.choices) + "}" if action.choices else action.metavar
+                value = "{" + ",".join(map(str, action.choices)) + "}" if action.choices else action.metavar
                 rows.append(
                     [f"`{' '.join(filter(None, [*action.option_strings, value]))}`", action.help % vars(action)]
                 )

@@ -12,8 +12,9 @@ import torch
 from torch import Tensor, nn
 from torchvision.transforms import v2
 
-from ..data.audit.features import FeatureAudit, require_any
+from ..data.audit.features import FeatureAudit
 from ..data.features.cache import store_spans
+from ..data.finding import footage_not_found
 from ..data.layout import Layout
 from ..data.questions import build_questions
 from ..data.records import Item, Question, Records, Segment, Video
@@ -22,15 +23,14 @@ from ..data.video.encoders import weights_digest
 from ..data.video.provenance import source_stamp
 from ..engine.loading import Samples
 from ..engine.recipe import Recipe
-from ..errors import InputError, raise_problems, require_choice, require_range
+from ..errors import InputError, UnavailableError, raise_problems, require_choice, require_range
 from ..evaluation.metrics import accuracy
 from ..evaluation.scoring import Metric, Outcome
 from ..messages import progress
 from ..models.base import AdaptedModel
 from ..models.dual_encoder import (
-    CONTEXT,
     FEATURE_FRAMES,
-    SIZES,
+    PRETRAINED,
     VIDEO_FRAMES,
     DualEncoder,
     Embeddings,
@@ -38,7 +38,9 @@ from ..models.dual_encoder import (
     Lineup,
     Narrated,
     association_loss,
-    load_lavila,
+    load_pretrained,
+    picture_size,
+    tokenize,
 )
 from ..paths import user_path
 from ..roles import Incidental
@@ -80,9 +82,12 @@ def open_footage(clips: Sequence[Segment], layout: Layout) -> tuple[dict[Path, P
     Every video is opened once, so that a bad one stops the run before training and not during it.
     """
     files = {}
-    problems = []
     lengths = {}
     videos = {clip.video.footage: clip.video for clip in clips}
+    lacking = [path for path, video in videos.items() if not (path.exists() or video.name in layout.ambiguous_footage)]
+    problems = footage_not_found(lacking)
+    for path in lacking:
+        del videos[path]
     for path, video in progress(videos.items(), desc="Preparing videos", unit="video"):
         try:
             files[path] = _seekable_file(video, layout)
@@ -107,7 +112,8 @@ def _find_problems(layout: Layout, records: Records[Item], audit: FeatureAudit) 
     if _usual_encoder(layout, records.items) != "lavila":
         return audit.problems(records.items)
     clips = clips_of(records.items)
-    require_any(sorted({clip.video.footage for clip in clips}), "Download the videos.")
+    if clips and not any(clip.video.footage.exists() for clip in clips):
+        raise UnavailableError(footage_not_found(clip.video.footage for clip in clips)[0])
     return open_footage(clips, layout)[1]
 
 
@@ -115,17 +121,15 @@ class AssociationSamples(Samples):
     """A training x is `Narrated`, with y = 0. A question is a `Lineup`, with y the place of the answer."""
 
     def __init__(self, items: Sequence[Item], encoder: Encoder, layout: Layout) -> None:
-        import open_clip
-
         self.items = items
         distinct = {self._key(clip): clip for clip in clips_of(items)}
         self.clips = list(distinct.values())
         self.ids = {key: index for index, key in enumerate(distinct)}
         texts = list(dict.fromkeys(item.text for item in items if isinstance(item, Segment)))
-        self.tokens = dict(zip(texts, open_clip.tokenize(texts, CONTEXT), strict=True))
+        self.tokens = dict(zip(texts, tokenize(encoder, texts), strict=True))
         if len({len(item.choices) for item in items if isinstance(item, Question)}) > 1:
             raise InputError("The questions differ in their number of choices. Restore the question files.")
-        self.size = None if encoder == "features" else SIZES[encoder]["size"]
+        self.size = picture_size(encoder)
         if self.size:
             self.files, problems = open_footage(self.clips, layout)
             raise_problems(problems)
@@ -180,11 +184,12 @@ class ContinualAssociation(Benchmark):
     cosines [B, choices]. A stream's view is its queries'.
 
     :param data: the data folder. None is the simulated demo.
-    :param encoder: "lavila" is the paper's and needs `checkpoint`. "small" is a tiny untrained one on raw video, and
-        "features" a light one on features. "auto" is LaViLa for real EgoExoLearn or when a checkpoint is given,
-        "small" for simulated video, and otherwise "features".
-    :param checkpoint: LaViLa's file.
-    :param lr: 1e-5 for LaViLa, which trains 5 epochs a task. The light encoders take 1e-3 and 40 epochs.
+    :param encoder: "lavila" is the paper's. It needs `checkpoint`, as do "egovlpv2" and, for the files of that name,
+        "egovlpv2_smallproj". "small" is a tiny untrained one on raw video, and "features" a light one on features.
+        "auto" is LaViLa for real EgoExoLearn or when a checkpoint is given, "small" for simulated video, and
+        otherwise "features".
+    :param checkpoint: LaViLa's or EgoVLPv2's file.
+    :param lr: 1e-5 for those, which train 5 epochs a task. The light encoders take 1e-3 and 40 epochs.
     :param centre: subtract the mean of a question's clips from each, before the cosines. It holds for every method.
     :param options: those of `Benchmark`.
     """
@@ -202,13 +207,13 @@ class ContinualAssociation(Benchmark):
         self,
         data: Folder = None,
         *,
-        encoder: Literal["auto", "lavila", "small", "features"] = "auto",
+        encoder: Literal["auto", "lavila", "egovlpv2", "egovlpv2_smallproj", "small", "features"] = "auto",
         checkpoint: Incidental[str | Path | None] = None,
         lr: float | None = None,
         centre: bool = False,
         **options: Unpack[StreamOptions],
     ) -> None:
-        require_choice("encoder", encoder, ("auto", "lavila", "small", "features"))
+        require_choice("encoder", encoder, ("auto", *PRETRAINED, "small", "features"))
         require_range(0, lr=lr)
         self._asked_for = encoder
         self._checkpoint = user_path(checkpoint) if checkpoint else None
@@ -235,17 +240,17 @@ class ContinualAssociation(Benchmark):
     def load(self, items: Sequence[Item]) -> AssociationSamples:
         usual: Encoder = "lavila" if self._checkpoint else _usual_encoder(self.layout, items)
         self._encoder = usual if self._asked_for == "auto" else self._asked_for
-        lavila = self._encoder == "lavila"
-        if lavila != bool(self._checkpoint):
+        pretrained = self._encoder in PRETRAINED
+        if pretrained != bool(self._checkpoint):
             raise InputError(
-                "LaViLa's encoder and its checkpoint go together. "
+                "LaViLa's or EgoVLPv2's encoder and its checkpoint go together. "
                 "Give --bind 'ContinualAssociation.checkpoint=\"FILE\"', or train the light encoder with "
                 "--bind 'ContinualAssociation.encoder=\"features\"' and no checkpoint."
             )
         self.official = self.official and not self._centre and _is_the_papers(self._checkpoint)
         self.notes.append(f"association uses the {self._encoder} encoder")
-        self.epochs = 5 if lavila else 40
-        usual_lr = 1e-5 if lavila else 1e-3
+        self.epochs = 5 if pretrained else 40
+        usual_lr = 1e-5 if pretrained else 1e-3
         self.lr = usual_lr if self._lr is None else self._lr
 
         samples = AssociationSamples(items, self._encoder, self.layout)
@@ -264,7 +269,7 @@ class ContinualAssociation(Benchmark):
     def make_model(self) -> AdaptedModel:
         model = super().make_model()
         if self._checkpoint and isinstance(model, DualEncoder):
-            load_lavila(model, self._checkpoint)
+            load_pretrained(model, self._encoder, self._checkpoint)
         return model
 
     def parameter_groups(self, model: nn.Module) -> list[dict[str, Any]]:
@@ -299,7 +304,7 @@ class ContinualAssociation(Benchmark):
             if not info["reads_video"]:
                 return new.clip(FEATURE_FRAMES)
             video = AnyVideo(new.path, new.rate)
-            return read_clip(video, (0, video.seconds), SIZES[info["model"]["encoder"]]["size"], False)
+            return read_clip(video, (0, video.seconds), picture_size(info["model"]["encoder"]) or 0, False)
 
         lineup = Lineup(torch.arange(len(inputs))[None], lambda ids: torch.stack([load(inputs[i]) for i in ids]))
         cosines = model(lineup)[0]

@@ -56,6 +56,8 @@ class StreamOptions(TypedDict, total=False):
     holdout: float | None
     label: str | None
     split_column: str | None
+    feature_key: str | None
+    lmdb_dtype: str | None
     classes_as_read: bool
     earlier: Earlier | None
 
@@ -84,6 +86,8 @@ class Benchmark(Streamed, Predicting):
     :param holdout: the share of the training videos, or of their groups, that become the val split.
     :param label: the column that has the labels, if not the usual one.
     :param split_column: the column that says what is train, val and test, if not `split`.
+    :param feature_key: where a video has several arrays, the one with its features, if not `features`.
+    :param lmdb_dtype: the type of an LMDB's raw values: "float32", which is the default, "float16" or "float64".
     :param classes_as_read: give every label an output, even one that training lacks; sort names that are numbers as
         text; and read the numbers in `ByClass.order` as indices.
     :param earlier: the run that this one goes on from. `continue_run` gives it.
@@ -138,6 +142,8 @@ class Benchmark(Streamed, Predicting):
         holdout: float | None = None,
         label: str | None = None,
         split_column: str | None = None,
+        feature_key: str | None = None,
+        lmdb_dtype: str | None = None,
         classes_as_read: bool = False,
         earlier: Earlier | None = None,
     ) -> None:
@@ -146,7 +152,8 @@ class Benchmark(Streamed, Predicting):
             return
         if self.why_not_by_class and isinstance(stream, ByClass):
             raise InputError(f"ByClass has no meaning for {self.name}: {self.why_not_by_class}. Use another stream.")
-        self.layout = open_layout(demo_folder() if data is None else data, features, split, layout, label, split_column)
+        folder = demo_folder() if data is None else data
+        self.layout = open_layout(folder, features, split, layout, label, split_column, feature_key, lmdb_dtype)
         usual_stream = ByClass() if self.layout.by_class else ByColumn()
         self.design = Design(
             stream=usual_stream if stream is None else stream,
@@ -305,6 +312,7 @@ class Benchmark(Streamed, Predicting):
             "classes": self.classes[: self.n_outputs if self._is_sized_by_training() else None],
             "rate": rates.pop() if len(rates) == 1 else None,
             "channels_first": any(file.channels_first for file in files),
+            "feature_key": self.layout.reading.array,
             "extraction": self.layout.extracted.extraction if extracted else None,
         }
 
@@ -316,6 +324,8 @@ class Benchmark(Streamed, Predicting):
             model = type(self).model_class(**self.model_arguments())
         if "classes" in self.model_arguments() and self._is_sized_by_training():
             model.untrained_classes = len(self.classes) - self.n_outputs
+        if self.samples.one_row:
+            model.one_row = True
         return model
 
     def _is_sized_by_training(self) -> bool:

@@ -1,6 +1,7 @@
 """What anticipation, planning and recognition share: five rows of features into a head for clips."""
 
 from collections.abc import Sequence
+from fractions import Fraction
 from functools import partial
 from typing import Any
 
@@ -40,26 +41,32 @@ class ClipSamples(Samples):
         if len(targets) != len(items):
             raise InputError(f"ClipSamples got {len(items)} items and {len(targets)} targets. Give one for each.")
         spans = [item.spans()[0] for item in items]
-        stored, places = store_spans(spans, FRAMES, how)
+        stored, places = store_spans(spans, FRAMES, how, single_rows=how == "average")
         self.values = stored.values
         self.checksum = stored.checksum
         self.places = torch.tensor([places[span] for span in spans])
         self.targets = targets
         self.width = stored.values.shape[2]
         """C"""
+        self.one_row = stored.values.shape[1] == 1
+        if self.one_row:
+            self.float_bytes = Fraction(stored.values.element_size(), FRAMES)
+
+    def _as_clips(self, values: Tensor) -> Tensor:
+        return values.float().repeat_interleave(FRAMES, -2) if self.one_row else values
 
     def __len__(self) -> int:
         return len(self.targets)
 
     def __getitem__(self, row: int) -> tuple[Tensor, Tensor]:
-        return self.values[self.places[row]], self.targets[row]
+        return self._as_clips(self.values[self.places[row]]), self.targets[row]
 
     def features(self, row: int) -> Tensor:
         return self[row][0]
 
     def batch(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         rows = rows.to(self.device, non_blocking=True)
-        return self.values.index_select(0, self.places[rows]), self.targets[rows]
+        return self._as_clips(self.values.index_select(0, self.places[rows])), self.targets[rows]
 
 
 class ClipBenchmark(Benchmark):

@@ -13,12 +13,11 @@ import numpy as np
 from ..errors import InputError, UnavailableError
 from . import derived, overlaps
 from .audit.features import length_problems, span_problems, survey
-from .features.containers import open_features
 from .features.facts import facts_of
 from .features.finder import FeatureFinder, features_folder
 from .finding import FileFinder
 from .questions import build_questions, narrations_by_video, template_moments, template_queries
-from .records import FeatureFile, Item, Pair, Query, Records, Segment, Timeline, Video, Window
+from .records import FeatureFile, Item, Pair, Query, Reading, Records, Segment, Timeline, Video, Window
 from .text.fields import repeated_video, safe_id, split_name, view_name
 from .text.tables import column_name
 from .tidying import Named, tidied
@@ -90,6 +89,8 @@ class Layout:
         """Whether questions that are made for training may name only classes that training shows."""
         self.overlap: overlaps.Overlap | None = None
         """Which label `timelines` takes where segments of different classes overlap. Without a rule, it refuses."""
+        self.reading = Reading()
+        """For each `FeatureFile`: the run's `feature_key` and `lmdb_dtype`."""
         self.finished_tasks: set[str] = set()
         self.finished_videos: set[str] = set()
         """Those of an earlier run. Their files may be gone."""
@@ -120,18 +121,17 @@ class Layout:
         painted = Records[Timeline]([], segments.classes, segments.tasks, segments.notes)
         grouped = derived.by_video(segments)
         painted.notes += overlaps.review(grouped.values(), self.overlap)
+        # In a continued run, loading names a file that is gone, if it is needed.
+        gone = {video for video in grouped if self.finished_tasks and not video.features.path.exists()}
+        shapes, problems = survey(video.features for video in grouped if video not in gone)
+        self.problems += problems + span_problems((segment.span for segment in segments.items), shapes)
         for video, group in grouped.items():
-            with self.collecting():
-                painted.items.append(overlaps.paint(video, group, self._count_rows(video, group), self.overlap))
+            if video in gone or video.features in shapes:
+                rows = max(segment.span.stop or 0 for segment in group) if video in gone else shapes[video.features][0]
+                with self.collecting():
+                    painted.items.append(overlaps.paint(video, group, rows, self.overlap))
         derived.fill_gaps(painted, self.background(segments.classes))
         return painted
-
-    def _count_rows(self, video: Video, segments: Sequence[Segment]) -> int:
-        if self.finished_tasks and not video.features.path.exists():  # Loading names the file, if it is needed.
-            return max(segment.span.stop or 0 for segment in segments)
-        rows, width = open_features(video.features).shape
-        self.problems += span_problems([segment.span for segment in segments], {video.features: (rows, width)})
-        return rows
 
     # What it writes them with
 
@@ -260,7 +260,7 @@ class Layout:
 
     @cached_property
     def _features(self) -> FeatureFinder:
-        return FeatureFinder(self.features_folder)
+        return FeatureFinder(self.features_folder, self.reading)
 
     @cached_property
     def _footage(self) -> FileFinder:

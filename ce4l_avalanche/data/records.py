@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Generic, Self, TypeVar
+from typing import Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -14,15 +14,23 @@ UNLABELLED = -100
 """The label of a frame that is neither trained on nor scored. torch's losses ignore it by default."""
 
 
+class Reading(NamedTuple):
+    """What a feature file does not say of itself: which of a video's arrays to take, and the type of raw values."""
+
+    array: str | None = None
+    dtype: str = "float32"
+
+
 @dataclass(frozen=True)
 class FeatureFile:
     """Where one video's features are.
 
-    :param path: a .npy, .pt, .npz, .h5 or .safetensors file, or the folder of an LMDB.
+    :param path: a .npy, .pt, .npz, .h5, .mat or .safetensors file, or the folder of an LMDB.
     :param channels_first: whether it holds [C, T] and not [T, C].
     :param expected_rows: roughly T, where the data set states the video's length.
     :param key: the video's name in a file of several. In an LMDB, what comes before the number in its frames' keys.
     :param frames: in an LMDB, the first frame and the one after the last, if the video is only a part of what is there.
+    :param reading: the layout's, which has the run's `feature_key` and `lmdb_dtype`.
     """
 
     path: Path
@@ -30,12 +38,18 @@ class FeatureFile:
     expected_rows: int | None = field(default=None, compare=False)
     key: str = ""
     frames: tuple[int, ...] = ()
+    reading: Reading = field(default=Reading(), repr=False)
 
     def __str__(self) -> str:
         return f"{self.path}, {self.key!r}" if self.key else str(self.path)
 
     def __lt__(self, other: "FeatureFile") -> bool:
         return (self.path, self.key, self.frames) < (other.path, other.key, other.frames)
+
+    @property
+    def source(self) -> list[object]:
+        """All that decides its rows while the file stays the same, as JSON values."""
+        return [str(self.path.absolute()), self.channels_first, self.key, self.frames, self.reading]
 
     @property
     def name(self) -> str:
@@ -274,6 +288,8 @@ class Records(Generic[ItemT]):
     :param official: whether the samples are those of the CE4L benchmark.
     :param ordered: whether `tasks` is in a published order, which order seed 0 then keeps.
     :param classes_as_read: the benchmark's argument of that name, for its stream.
+    :param published_order: the classes by the data set's own ids, if those do not follow the names. A seed of
+        `ByClass` permutes this list.
     """
 
     items: list[ItemT]
@@ -283,6 +299,7 @@ class Records(Generic[ItemT]):
     official: bool = False
     ordered: bool = False
     classes_as_read: bool = False
+    published_order: Sequence[str] = ()
 
     def with_classes(self, classes: list[str]) -> "Records[ItemT]":
         """The same samples, with their classes numbered by their places in `classes`."""

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,10 @@ class Samples(Dataset):
     device = torch.device("cpu")
     fixed_shapes = False
     """Set for a GPU, where a batch's shape should not depend on which samples are in it."""
-    float_bytes = 4
+    float_bytes: int | Fraction = 4
     """What a float of a sample would take in a method's memory, with nothing lost."""
+    one_row = False
+    """Whether all the rows of each sample are copies of one."""
     checksum = 0
     """A CRC-32 of the features, by which a stored run notices that they have changed."""
 

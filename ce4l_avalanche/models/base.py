@@ -132,6 +132,8 @@ class AdaptedModel(nn.Module):
     bf16 = False
     untrained_classes = 0
     """How many classes follow those that the head scores. They have no weights, and are never predicted."""
+    one_row = False
+    """Whether all the rows of an input are copies of one, which then describes it whatever the `chunks` are."""
     counts_labels = False
     """Whether `count_labels` must see the training targets."""
 

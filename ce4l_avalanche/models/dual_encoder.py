@@ -1,12 +1,10 @@
 """The video-text dual encoder, which trains on narrations and answers questions by cosine."""
 
-import argparse
 import functools
 import math
-import re
 from collections import OrderedDict
-from collections.abc import Callable
-from pathlib import Path, PurePosixPath
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -14,12 +12,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..errors import InputError
+from ..weights import Weights
+from .backbones import egovlpv2
+from .backbones.timesformer import CLIP, SpaceTimeViT
 from .base import AdaptedModel, Features, moved
-from .timesformer import SpaceTimeViT
 from .wrapping import is_hooked
 
-Encoder = Literal["lavila", "small", "features"]
+Encoder = Literal["lavila", "egovlpv2", "egovlpv2_smallproj", "small", "features"]
+EGOVLPV2 = {"egovlpv2": False, "egovlpv2_smallproj": True}
+"""Whether each has the small projections."""
+PRETRAINED = ("lavila", *EGOVLPV2)
 VIDEO_FRAMES, FEATURE_FRAMES, CONTEXT = 4, 5, 77
 MAX_LOG_SCALE = 4.6052
 ENCODED_AT_ONCE = 32
@@ -74,16 +76,30 @@ def _buckets(tokens: Tensor) -> Tensor:
     return torch.where((tokens > 0) & (tokens < 49406), 1 + tokens % (WORD_BUCKETS - 1), 0)
 
 
+def picture_size(encoder: Encoder) -> int | None:
+    """None for the one that takes features."""
+    return None if encoder == "features" else (egovlpv2.VIDEO if encoder in EGOVLPV2 else SIZES[encoder])["size"]
+
+
+def tokenize(encoder: Encoder, texts: Sequence[str]) -> Tensor:
+    """[N, 77]"""
+    import open_clip
+
+    return (egovlpv2.tokenize if encoder in EGOVLPV2 else open_clip.tokenize)(list(texts), CONTEXT)
+
+
 def _towers(encoder: Encoder, width: int | None) -> tuple[nn.Module, nn.Module, int]:
     if encoder == "features":
         assert width is not None
         layers = nn.Flatten(), nn.Linear(FEATURE_FRAMES * width, 512), nn.ReLU(), nn.Linear(512, 128)
         return nn.Sequential(*layers), BagOfWords(128), 128
+    if encoder in EGOVLPV2:
+        return egovlpv2.towers(EGOVLPV2[encoder])
     from open_clip.transformer import QuickGELU, TextTransformer
 
     sizes = dict(SIZES[encoder])
     text, embedding = sizes.pop("text"), sizes.pop("embedding")
-    visual = SpaceTimeViT(frames=VIDEO_FRAMES, **sizes)
+    visual = SpaceTimeViT(frames=VIDEO_FRAMES, style=CLIP, **sizes)
     video = nn.Sequential(OrderedDict(visual=visual, projection=nn.Linear(sizes["width"], embedding, bias=False)))
     shape = {"width": text, "heads": max(1, text // 64), "layers": sizes["layers"], "output_dim": embedding}
     return video, TextTransformer(context_length=CONTEXT, act_layer=QuickGELU, **shape), embedding
@@ -97,7 +113,8 @@ class DualEncoder(AdaptedModel):
     def __init__(self, encoder: Encoder, width: int | None = None, centre: bool = False) -> None:
         super().__init__(*_towers(encoder, width))
         self.centre = centre
-        self.logit_scale = nn.Parameter(torch.tensor(math.log(1 / 0.07)))
+        temperature = egovlpv2.TEMPERATURE if encoder in EGOVLPV2 else 0.07
+        self.logit_scale = nn.Parameter(torch.tensor(math.log(1 / temperature)))
         self._known: dict[Any, dict[int, Tensor]] = {}
         self._known_for: list[int] = []
 
@@ -175,43 +192,23 @@ def association_loss(output: Embeddings | Tensor, answers: Tensor) -> Tensor:
     return (F.cross_entropy(logits, diagonal) + F.cross_entropy(logits.T, diagonal)) / 2
 
 
-def _training_script_objects() -> list[Any]:
-    """What LaViLa's training script stores beside the weights: its arguments with their paths, and a NumPy score."""
-    scalar = np.float64(0).__reduce__()[0]
-    numbers = [type(np.dtype(kind)) for kind in (np.float16, np.float32, np.float64, np.int32, np.int64)]
-    # A pure path opens on any system, and touches no file.
-    paths = [(PurePosixPath, f"{module}.PosixPath") for module in ("pathlib", "pathlib._local")]
-    scalars = [(scalar, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")]
-    return [argparse.Namespace, np.dtype, *numbers, *paths, *scalars]
-
-
-def _read_lavila(path: Path) -> dict[str, Tensor]:
-    try:
-        with torch.serialization.safe_globals(_training_script_objects()):
-            stored = torch.load(path, map_location="cpu", weights_only=True)
-        return {key.removeprefix("module."): value for key, value in stored.get("state_dict", stored).items()}
-    except Exception as error:  # torch raises many kinds for a damaged or unsafe file.
-        if refused := re.search(r"GLOBAL ([\w.]+)|but got <class '([\w.]+)'>", str(error)):
-            raise InputError(
-                f"{path}: holds objects other than weights ({refused[1] or refused[2]}), and loading those could run "
-                'code. If you trust the file, save its "state_dict" alone to a new one.'
-            ) from None
-        raise InputError(
-            f"{path}: is missing or damaged ({type(error).__name__}). Download LaViLa's checkpoint again."
-        ) from None
-
-
 def load_lavila(model: DualEncoder, path: Path) -> None:
-    """Load LaViLa's checkpoint strictly, and without running any code from it."""
-    weights = _read_lavila(path)
-    state = {}
-    for key, value in weights.items():
-        if key == "image_projection":
-            state["encoder.projection.weight"] = value.T
+    """Its file has the text tower at the top, and the video's projection the other way round."""
+    weights = Weights(path, "LaViLa's TimeSformer-B")
+    top = next((name.removesuffix("logit_scale") for name in weights.tensors if name.endswith("logit_scale")), "")
+    found = {name.removeprefix(top): value for name, value in weights.tensors.items() if name.startswith(top)}
+    weights.tensors = {}
+    for name, value in found.items():
+        if name == "image_projection":
+            weights.tensors["encoder.projection.weight"] = value.T
         else:
-            state[key if key == "logit_scale" else ("encoder." if key.startswith("visual.") else "head.") + key] = value
-    try:
-        model.load_state_dict(state)
-    except RuntimeError as error:
-        cause = str(error).splitlines()[1].strip()[:200]
-        raise InputError(f"{path}: is not LaViLa's TimeSformer-B checkpoint ({cause}). Download that one.") from None
+            tower = "" if name == "logit_scale" else "encoder." if name.startswith("visual.") else "head."
+            weights.tensors[tower + name] = value
+    weights.load(model)
+
+
+def load_pretrained(model: DualEncoder, encoder: Encoder, path: Path) -> None:
+    if encoder in EGOVLPV2:
+        egovlpv2.load_towers(model.encoder, model.head, Weights(path, encoder))
+    else:
+        load_lavila(model, path)

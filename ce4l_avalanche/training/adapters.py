@@ -94,7 +94,7 @@ class TaskAdapters(SlotMethod):
         self._held = False
 
     def _rule(self, model: AdaptedModel) -> dict[str, Any]:
-        return self.rule | {"chunks": self.chunks or model.chunks}
+        return self.rule | {"chunks": 1 if model.one_row else self.chunks or model.chunks}
 
     def require_model(self, model: nn.Module) -> None:
         if self.new_classes and isinstance(model, AdaptedModel) and not model.classifies:

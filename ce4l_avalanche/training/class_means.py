@@ -58,7 +58,7 @@ class ClassMeans(ReadoutMethod):
 
     def bytes_needed(self, model: Any, benchmark: Any) -> int:
         """For each class, a sum and a count, and the readout's weights and bias."""
-        return (DOUBLE + FLOAT) * model.targets_for(benchmark.n_outputs) * (self.chunks * model.width + 1)
+        return (DOUBLE + FLOAT) * model.targets_for(benchmark.n_outputs) * (self._chunks(model) * model.width + 1)
 
     def _state(self, symmetric: Callable[[Tensor], Any]) -> dict[str, Any]:
         return {name: sums if name in ("counts", "rows") else symmetric(sums) for name, sums in self.sums.items()}

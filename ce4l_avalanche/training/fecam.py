@@ -67,14 +67,14 @@ class FeCAMPlugin(ClassMeans):
         super().require_model(model)
         if isinstance(model, AdaptedModel):
             classes = getattr(model, "outputs", None) or getattr(model, "classes", 1)
-            self._require_room(classes, self.chunks * model.width)
+            self._require_room(classes, self._chunks(model) * model.width)
 
     def _require_room(self, classes: int, length: int) -> None:
         cure = "Lower FeCAMPlugin.chunks: the size goes with its square." if self.chunks > 1 else "Use SLDA."
         require_room(classes * length**2, f"FeCAM's {classes:,} covariances of {length:,} x {length:,}", cure)
 
     def bytes_needed(self, model: Any, benchmark: Any) -> int:
-        length = self.chunks * model.width
+        length = self._chunks(model) * model.width
         spread = triangle_bytes(length) + FLOAT * length**2
         return super().bytes_needed(model, benchmark) + model.targets_for(benchmark.n_outputs) * spread
 

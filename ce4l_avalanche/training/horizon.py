@@ -77,7 +77,7 @@ class HorizonPlugin(RandomFeatures):
         """For the counts that Viterbi decoding needs, and for the bridge."""
         needed = DOUBLE * self.max_classes * (self.max_classes + 1) if self.viterbi and model.dense else 0
         if self.bridge and benchmark.design.later_views:
-            needed += bridge_bytes(benchmark.task_views.values(), model.width, self.chunks, self.max_classes)
+            needed += bridge_bytes(benchmark.task_views.values(), model.width, self._chunks(model), self.max_classes)
         return needed
 
     def _slot_arguments(self, model: AdaptedModel) -> dict[str, Any]:

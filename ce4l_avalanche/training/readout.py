@@ -49,6 +49,9 @@ class ReadoutMethod(Method):
     def _name(self) -> str:
         return type(self).__name__.removesuffix("Plugin")
 
+    def _chunks(self, model: AdaptedModel) -> int:
+        return 1 if model.one_row else self.chunks
+
     def _slot_arguments(self, model: AdaptedModel) -> dict[str, Any]:
         raise NotImplementedError
 
@@ -96,7 +99,7 @@ class ReadoutMethod(Method):
             if not ends_task(strategy):
                 return
         if not isinstance(model.slot, self.slot):
-            description = {"chunks": self.chunks, "reach": self.reach, "growth": self.growth}
+            description = {"chunks": self._chunks(model), "reach": self.reach, "growth": self.growth}
             slot = self.slot(width=model.width, dense=model.dense, **description, **self._slot_arguments(model))
             model.slot = slot.to(strategy.device)
         freeze_shared(model)

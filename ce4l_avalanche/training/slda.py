@@ -37,10 +37,10 @@ class SLDAPlugin(ClassMeans):
     def require_model(self, model: nn.Module) -> None:
         super().require_model(model)
         if isinstance(model, AdaptedModel):
-            require_room((self.chunks * model.width) ** 2, "SLDA's covariance", "Lower SLDAPlugin.chunks.")
+            require_room((self._chunks(model) * model.width) ** 2, "SLDA's covariance", "Lower SLDAPlugin.chunks.")
 
     def bytes_needed(self, model: Any, benchmark: Any) -> int:
-        return super().bytes_needed(model, benchmark) + triangle_bytes(self.chunks * model.width)
+        return super().bytes_needed(model, benchmark) + triangle_bytes(self._chunks(model) * model.width)
 
     def _slot_arguments(self, model: AdaptedModel) -> dict[str, Any]:
         return {"unit": False}

@@ -1,5 +1,6 @@
 """What a method keeps, and the settings that it was made with."""
 
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -38,10 +39,10 @@ def count_numbers(value: Any) -> int:
     return sum(map(count_numbers, _members(value)))
 
 
-def count_bytes(value: Any, float_bytes: int | None = None) -> int:
+def count_bytes(value: Any, float_bytes: int | Fraction | None = None) -> int:
     """What those take. A number in a list takes 4 bytes, and a tensor's float `float_bytes`, if that is given."""
     if isinstance(value, Tensor):
-        return float_bytes * value.numel() if float_bytes and value.is_floating_point() else value.nbytes
+        return int(float_bytes * value.numel()) if float_bytes and value.is_floating_point() else value.nbytes
     if isinstance(value, list) and all(isinstance(member, int | float) for member in value):
         return FLOAT * len(value)
     return sum(count_bytes(member, float_bytes) for member in _members(value))

@@ -139,7 +139,7 @@ def test_check_finds_everything_in_one_pass(own, ce4l):
     OWN_DAMAGE["overlap"][0](own)
     (own / "features/t2_exo1.npy").unlink()
     report = ce4l("check", own, code=2)
-    assert all(fault in report for fault in ("NaN", "in both train and test", "t2_exo1.npy: feature file is missing"))
+    assert all(fault in report for fault in ("NaN", "in both train and test", "no features for 1 video: t2_exo1."))
 
 
 def test_too_many_rows_are_refused(own, monkeypatch):

@@ -16,8 +16,8 @@ from torch.testing import assert_close
 
 from ce4l_avalanche import InputError
 from ce4l_avalanche.benchmarks import ContinualAssociation
+from ce4l_avalanche.models.backbones.timesformer import CLIP, SpaceTimeBlock
 from ce4l_avalanche.models.dual_encoder import DualEncoder, Lineup, Narrated, association_loss, load_lavila
-from ce4l_avalanche.models.timesformer import SpaceTimeBlock
 
 from footage import data_folder
 from helpers import make, read_csv, write_csv
@@ -34,7 +34,7 @@ def test_loader_workers_on_a_long_video(tmp_path):
 
 
 def test_the_block_equals_a_literal_one():
-    block, x = SpaceTimeBlock(8, 2).double(), torch.randn(2, 1 + 3 * 4, 8, dtype=torch.double, requires_grad=True)
+    block, x = SpaceTimeBlock(8, 2, CLIP).double(), torch.randn(2, 1 + 3 * 4, 8, dtype=torch.double, requires_grad=True)
 
     def attend(layer, tokens, together):
         q, k, v = (part.unflatten(-1, (2, 4)) for part in layer.qkv(tokens).chunk(3, -1))

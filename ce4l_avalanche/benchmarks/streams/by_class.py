@@ -33,8 +33,8 @@ class ByClass(Stream):
     :param first: the classes of the first task. The default is `step`.
     :param step: those of each later task; the last may have fewer. The default makes about five tasks.
     :param order: a list of classes by name or index, of which any that are left out are only scored. Or a seed,
-        which permutes the sorted names as TCD does: numbers by value, then words without regard to case. The
-        default is the order seed.
+        which permutes the sorted names as TCD does: numbers by value, then words without regard to case.
+        A data set's own ids come before that. The default is the order seed.
     """
 
     pooled = True
@@ -77,6 +77,8 @@ class ByClass(Stream):
                 return waiting
         by_name = sorted(set(trained) - done, key=lambda name: (name.casefold(), name))
         by_name = by_name if records.classes_as_read else numbers_first(by_name)
+        ids = {name: number for number, name in enumerate(records.published_order)}
+        by_name.sort(key=lambda name: ids.get(name, len(ids)))
         return [by_name[place] for place in np.random.RandomState(seed).permutation(len(by_name))]
 
     def _listed(self, order: Sequence[str | int], records: Records[Item], trained: list[str]) -> list[str]:

@@ -2,12 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 
 from ...errors import InputError, UnavailableError
 from ...messages import progress
-from ..features.containers import open_features, require_finite
-from ..features.lazy import LMDBRows, is_lmdb
+from ..features.containers import open_features, require_finite, stamp, store_by_store
+from ..features.finder import features_not_found
+from ..features.lmdb_rows import LMDBRows, is_lmdb
 from ..records import FeatureFile, Item, Span, Timeline, reference_spans
 
 Shapes = Mapping[FeatureFile, tuple[int, int]]
@@ -15,8 +15,10 @@ Shapes = Mapping[FeatureFile, tuple[int, int]]
 
 def survey(files: Iterable[FeatureFile], values: bool = False) -> tuple[dict[FeatureFile, tuple[int, int]], list[str]]:
     """The shapes of the sound files, and what is wrong with the others. Reads only headers, unless `values`."""
-    shapes, problems = {}, []
-    for file in progress(files, desc="Checking features", unit="file"):
+    shapes = {}
+    there = {file: stamp(file.path) is not None for file in store_by_store(files)}
+    problems = features_not_found(file for file in there if not there[file])
+    for file in progress(list(filter(there.get, there)), desc="Checking features", unit="file"):
         try:
             array = open_features(file)
             if values:
@@ -104,10 +106,10 @@ def _holes(spans: Iterable[Span], shapes: Shapes) -> list[str]:
     return problems
 
 
-def require_any(paths: Sequence[Path], cure: str) -> None:
+def require_any(files: Sequence[FeatureFile], cure: str) -> None:
     """A folder with none of its files has not been fetched yet. One that lacks only some is damaged."""
-    if paths and not any(path.exists() for path in paths):
-        raise UnavailableError(f"{paths[0].parent} has none of the {len(paths):,} files needed. {cure}")
+    if files and not any(file.path.exists() for file in files):
+        raise UnavailableError(features_not_found(files, cure)[0])
 
 
 class FeatureAudit:
@@ -123,7 +125,7 @@ class FeatureAudit:
     def problems(self, items: Sequence[Item]) -> list[str]:
         spans = [span for item in items for span in item.spans()]
         needed = dict.fromkeys(span.file for span in spans)
-        require_any([file.path for file in needed], self.cure)
+        require_any(list(needed), self.cure)
 
         references = {span.file for span in reference_spans(items)}
         files = tuple(sorted({*needed, *references}))

@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from ...errors import UnavailableError
+from ..finding import footage_not_found
 from ..layout import Layout
 from ..records import Records, Video
 from ..video.decoding import inspect_footage
@@ -25,10 +26,16 @@ def audit_footage(layout: Layout) -> None:
     videos = layout.videos()
     layout.problems += layout.ambiguous_footage.values()
     if any(video.footage.exists() for video in videos):
+        lacking = []
         for video in videos:
             with layout.collecting():
-                if _needs_inspecting(layout, video):
-                    inspect_footage(video.footage)
+                if not _needs_inspecting(layout, video):
+                    continue
+                if video.footage.exists():
+                    inspect_footage(video.footage, video.fps)
+                else:
+                    lacking.append(video.footage)
+        layout.problems += footage_not_found(lacking)
 
 
 def audit_labels(layout: Layout) -> Records[Any] | None:
@@ -52,4 +59,4 @@ def audit_extraction(layout: Layout) -> list[str]:
 def require_features(layout: Layout) -> None:
     """Say so if they have not been made yet."""
     if layout.one_source and layout.labels_every_scenario:
-        require_any([video.features.path for video in layout.videos()], layout.how_to_get_features)
+        require_any([video.features for video in layout.videos()], layout.how_to_get_features)

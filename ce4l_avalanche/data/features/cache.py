@@ -25,7 +25,7 @@ from ..records import FeatureFile, Span, Timeline
 from .containers import Rows, open_features, require_finite, stamp
 from .lazy import BLOCK_ROWS, LazyRows
 
-FORMAT = 2
+FORMAT = 3
 Resampling = Literal["interpolate", "average"]
 
 
@@ -50,13 +50,13 @@ def resample(rows: np.ndarray, steps: int, how: Resampling) -> np.ndarray:
 class _Cut:
     """What is kept of each file."""
 
-    recipe: object
-    """Identifies it, as JSON."""
     take: Callable[[FeatureFile, Rows], Iterable[np.ndarray]]
     count: Callable[[FeatureFile, int], int]
     """How many rows that gives, from a file of so many."""
     exact: bool
     """Whether they are rows of the file. Only those can stay in half precision with no loss."""
+    copies: int = 1
+    """How many equal rows each one stands for. The checksum covers them all."""
 
 
 def _require_room(folder: Path, needed: int) -> None:
@@ -90,16 +90,18 @@ def _fill(stem: Path, files: Sequence[FeatureFile], shapes: Shapes, cut: _Cut) -
                     single = np.ascontiguousarray(block, dtype=np.float32)
                 if lazy and not np.isfinite(single).all():  # Only now is it worth reading the rest, to find the place.
                     require_finite(file, rows)
-                checksum = zlib.crc32(single.data, checksum)
+                for _ in range(cut.copies):
+                    checksum = zlib.crc32(single.data, checksum)
                 bar.update(out.write(single.astype(dtype, copy=False).data))
     seal(path)
     return {"checksum": checksum, "dtype": dtype.name, "file": path.name, "bytes": path.stat().st_size}
 
 
-def _cached(files: Sequence[FeatureFile], cut: _Cut, judge: Callable[[Shapes], list[str]]) -> Stored:
-    """The rows that `cut` takes from each file in turn. `judge` sees the shapes, on every call."""
-    sources = [(str(file.path.absolute()), file.channels_first, file.key, file.frames) for file in files]
-    key = hashlib.sha256(json.dumps([FORMAT, sources, cut.recipe]).encode()).hexdigest()[:24]
+def _cached(
+    files: Sequence[FeatureFile], recipe: object, cut: Callable[[Shapes], _Cut], judge: Callable[[Shapes], list[str]]
+) -> Stored:
+    """The rows that `cut` takes from each file in turn. `recipe` identifies that cut, and `judge` sees every call."""
+    key = hashlib.sha256(json.dumps([FORMAT, [file.source for file in files], recipe]).encode()).hexdigest()[:24]
     stem = cache_folder() / "features" / key
     index_path = stem.with_suffix(".json")
     try:
@@ -113,7 +115,7 @@ def _cached(files: Sequence[FeatureFile], cut: _Cut, judge: Callable[[Shapes], l
                 raise_problems(problems + judge(shapes))
                 index_path.unlink(missing_ok=True)
                 index = {"format": FORMAT, "stamps": stamps, "shapes": [shapes[file] for file in files]}
-                index |= _fill(stem, files, shapes, cut)
+                index |= _fill(stem, files, shapes, cut(shapes))
                 write_json(index_path, index)
                 seal(index_path)
             # Copy-on-write: a plugin that edits a batch in place cannot damage the cache for other runs.
@@ -139,14 +141,19 @@ def store_timelines(timelines: Sequence[Timeline], stride: int) -> tuple[Stored,
         reach = BLOCK_ROWS * stride
         return (rows[start : start + reach : stride] for start in range(0, len(rows), reach))
 
-    cut = _Cut(stride, take, lambda _, rows: -(-rows // stride), exact=True)
-    stored = _cached(files, cut, lambda shapes: length_problems(timelines, shapes))
+    cut = _Cut(take, lambda _, rows: -(-rows // stride), exact=True)
+    stored = _cached(files, stride, lambda _: cut, lambda shapes: length_problems(timelines, shapes))
     starts = itertools.accumulate((-(-stored.lengths[file] // stride) for file in files), initial=0)
     return stored, dict(zip(files, starts, strict=False))
 
 
-def store_spans(spans: Iterable[Span], steps: int, how: Resampling) -> tuple[Stored, dict[Span, int]]:
-    """Each distinct span resampled to `steps` rows, as [N, steps, C], and its place there."""
+def store_spans(
+    spans: Iterable[Span], steps: int, how: Resampling, single_rows: bool = False
+) -> tuple[Stored, dict[Span, int]]:
+    """Each distinct span resampled to `steps` rows, as [N, steps, C], and its place there.
+
+    With `single_rows`, spans that all have one row stay as they are: [N, 1, C], and float16 if the files are.
+    """
     by_file: dict[FeatureFile, list[Span]] = defaultdict(list)
     for span in dict.fromkeys(spans):
         by_file[span.file].append(span)
@@ -154,12 +161,20 @@ def store_spans(spans: Iterable[Span], steps: int, how: Resampling) -> tuple[Sto
     for group in by_file.values():
         group.sort(key=lambda span: (span.start, span.stop or 0))
     ordered = [span for file in files for span in by_file[file]]
-    cut = _Cut(
-        recipe=[steps, how, [[(span.start, span.stop) for span in by_file[file]] for file in files]],
-        take=lambda file, rows: (resample(rows[span.start : span.stop], steps, how) for span in by_file[file]),
-        count=lambda file, _: steps * len(by_file[file]),
-        exact=False,
-    )
-    stored = _cached(files, cut, lambda shapes: span_problems(ordered, shapes))
-    stored.values = stored.values.view(len(ordered), steps, -1)
+
+    def cut(shapes: Shapes) -> _Cut:
+        def parts(file: FeatureFile, rows: Rows) -> Iterator[np.ndarray]:
+            return (rows[span.start : span.stop] for span in by_file[file])
+
+        if single_rows and all((span.stop or shapes[span.file][0]) == span.start + 1 for span in ordered):
+            return _Cut(parts, lambda file, _: len(by_file[file]), exact=True, copies=steps)
+        return _Cut(
+            take=lambda file, rows: (resample(part, steps, how) for part in parts(file, rows)),
+            count=lambda file, _: steps * len(by_file[file]),
+            exact=False,
+        )
+
+    recipe = [steps, how, single_rows, [[(span.start, span.stop) for span in by_file[file]] for file in files]]
+    stored = _cached(files, recipe, cut, lambda shapes: span_problems(ordered, shapes))
+    stored.values = stored.values.view(len(ordered), -1, stored.values.shape[1])
     return stored, {span: row for row, span in enumerate(ordered)}

@@ -13,9 +13,9 @@ from filelock import FileLock
 from ...errors import InputError
 from ...files import cache_folder, is_intact, read_json, remove_abandoned, seal, write_text
 from ..records import FeatureFile
-from .containers import open_features, stamp
+from .containers import open_features, stamp, store_by_store
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Facts(NamedTuple):
@@ -43,8 +43,8 @@ def facts_of(files: Iterable[FeatureFile], root: Path) -> dict[FeatureFile, Fact
         known = read_json(path) if is_intact(path) else {}
     facts = {}
     learned = {}
-    for file in dict.fromkeys(files):
-        name = str([str(file.path.absolute()), file.key, file.frames, file.channels_first])
+    for file in store_by_store(files):
+        name = json.dumps(file.source)
         now = stamp(file.path)
         if now and name in known and known[name][0] == now:
             facts[file] = Facts(*known[name][1])

@@ -1,19 +1,19 @@
 """Finding a video's features: in a file of its own, or in a store of many videos."""
 
 from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
-from itertools import islice
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
-from ...errors import InputError
-from ..finding import FileFinder
-from ..records import FeatureFile
-from .containers import SUFFIXES, entries_of_store
-from .lazy import is_lmdb, lmdb_prefix
+from ...errors import InputError, some
+from ..finding import SHOWN_FILES, FileFinder, listing, not_found, spellings, what_lies_in
+from ..records import FeatureFile, Reading
+from .containers import SUFFIXES, USUAL_ARRAY, choose_array, entries_of_store
+from .lmdb_rows import first_lmdb_key, is_lmdb, lmdb_prefix
 
-MAX_STORES = 16
-"""A folder with more entries than this has a file for each video, and is not searched for stores."""
-_OF_A_VIDEO = (*SUFFIXES, ".mp4", ".avi", ".mkv", ".mov", ".webm")
+MAX_ALIKE = 16
+"""After so many files that bring no new name, the smaller ones too are taken to be of one video each."""
 
 
 def features_folder(root: Path, features: Path | None) -> Path:
@@ -27,15 +27,34 @@ def _may_be_store(path: Path) -> bool:
     return is_lmdb(path) or (path.is_file() and path.suffix.lower() in SUFFIXES[1:])
 
 
-def _names_in(store: Path) -> dict[str, list[str]]:
-    """The entries that each video's name may mean: by itself, with a file's suffix, or as the group that holds it."""
-    keys = defaultdict(list)
-    for key in entries_of_store(store):
-        path = PurePosixPath(key or ".")
-        plain = str(path.with_suffix("")) if path.suffix.lower() in _OF_A_VIDEO else key
-        for name in {key, plain, str(path.parent)}:
-            keys[name].append(key)
-    return keys
+def _stores_of(folder: Path) -> list[Path]:
+    """The folder itself, a store of its name such as features.h5, and then the files in it, the largest first."""
+    named = [folder, *(folder.parent / f"{folder.name}{suffix}" for suffix in (*SUFFIXES, ".lmdb"))]
+    inside = sorted(filter(_may_be_store, listing(folder)), key=lambda path: -path.stat().st_size)
+    return [*filter(_may_be_store, named), *inside]
+
+
+def _videos_meant_by(key: str) -> set[str]:
+    """An entry is a video's array, or lies in a video's group. Either may lie in further groups, such as train/."""
+    parts = key.split("/")
+    names = {"/".join(parts[start:stop]) for stop in (len(parts), len(parts) - 1) for start in range(stop)}
+    stems = {name.rpartition(".")[0] for name in names if name.lower().endswith(SUFFIXES)}
+    return {spelling for name in names | stems for spelling in spellings(name)}
+
+
+def _with_its_stores(folder: Path) -> str:
+    for store in _stores_of(folder)[:1]:
+        with suppress(InputError):
+            names = [first_lmdb_key(store)] if is_lmdb(store) else list(entries_of_store(store))
+            if any(names):
+                return f"{what_lies_in(folder)} In {store.name} are entries such as {some(names, SHOWN_FILES)}."
+    return what_lies_in(folder)
+
+
+def features_not_found(files: Iterable[FeatureFile], cure: str = "") -> list[str]:
+    """One message for these `files`, which do not exist."""
+    cure = cure or "Download or extract them, or point --features at their folder."
+    return not_found((file.path for file in files), "features", _with_its_stores, cure)
 
 
 class FeatureFinder:
@@ -44,48 +63,85 @@ class FeatureFinder:
     :param suffixes: where a video has files with both one of these and another suffix, these win.
     """
 
-    def __init__(self, folder: Path, suffixes: tuple[str, ...] = (".npy", ".pt"), channels_first: bool = False) -> None:
+    def __init__(
+        self, folder: Path, reading: Reading, suffixes: tuple[str, ...] = (".npy", ".pt"), channels_first: bool = False
+    ) -> None:
         self._folder = folder
+        self._reading = reading
         self._suffixes = suffixes
         self._channels_first = channels_first
         self._files = [
             FileFinder(folder, lambda path: path.suffix.lower() in suffixes and not path.is_dir()),
             FileFinder(folder, lambda path: path.suffix.lower() in SUFFIXES and not path.is_dir()),
         ]
-        self._contents: dict[Path, dict[str, list[str]]] = {}
+        self._damage: InputError | None = None
+        self._owners: dict[FeatureFile, str] = {}
 
     @cached_property
     def _stores(self) -> list[Path]:
-        """The folder itself, a store of its name such as features.h5, or the few that it holds."""
-        folder = self._folder
-        named = [folder, *(folder.parent / f"{folder.name}{suffix}" for suffix in (*SUFFIXES, ".lmdb"))]
-        inside = sorted(islice(folder.iterdir(), MAX_STORES + 1)) if folder.is_dir() else []
-        return list(filter(_may_be_store, named + (inside if len(inside) <= MAX_STORES else [])))
+        return _stores_of(self._folder)
 
-    def _keys(self, store: Path, video: str) -> list[str]:
-        if is_lmdb(store):
-            return list(filter(None, [lmdb_prefix(store, video)]))
-        if store not in self._contents:
-            self._contents[store] = _names_in(store)
-        keys = self._contents[store].get(video, [])
-        return [video] if video in keys else keys
+    @cached_property
+    def _lmdbs(self) -> list[Path]:
+        return list(filter(is_lmdb, self._stores))
+
+    @cached_property
+    def _keys(self) -> dict[str, dict[Path, dict[object, str]]]:
+        """video -> store -> one name for each array that may be the video's. Each store is read once."""
+        keys: dict[str, dict[Path, dict[object, str]]] = defaultdict(lambda: defaultdict(dict))
+        alike = 0
+        for store in (store for store in self._stores if not is_lmdb(store) and alike < MAX_ALIKE):
+            known = len(keys)
+            try:
+                entries = entries_of_store(store)
+            except InputError as error:
+                self._damage = self._damage or error
+                continue
+            for key, entry in sorted(entries.items(), key=lambda pair: len(pair[0])):
+                for video in _videos_meant_by(key):
+                    keys[video][store].setdefault(entry.target or key, key)
+            alike += len(keys) == known
+        return keys
+
+    def _choose(self, store: Path, video: str, keys: list[str]) -> str:
+        """Where none has the features' name, what lies at the top comes before what lies in a group."""
+        wanted = f"/{self._reading.array or USUAL_ARRAY}/"
+        if not any(wanted in f"/{key}/" for key in keys):
+            if video in keys or (len(keys) == 1 and "/" not in keys[0]):
+                return video if video in keys else keys[0]
+            keys = [key for key in keys if key.startswith(f"{video}/")] or keys
+        is_in_its_group = len(keys) == 1 and video not in _videos_meant_by(keys[0].rpartition("/")[2])
+        asked = self._reading.array if len(keys) > 1 or is_in_its_group else None
+        return choose_array(keys, asked, f"{store}, video {video!r}")
 
     def _in_a_store(self, video: str) -> FeatureFile | None:
         found = [
-            FeatureFile(store, self._channels_first and not store.is_dir(), key=key)
-            for store in self._stores
-            for key in self._keys(store, video)
+            FeatureFile(
+                store, self._channels_first, key=self._choose(store, video, [*keys.values()]), reading=self._reading
+            )
+            for store, keys in self._keys.get(video, {}).items()
         ]
+        prefixes = ((store, lmdb_prefix(store, video)) for store in self._lmdbs)
+        found += [FeatureFile(store, key=prefix, reading=self._reading) for store, prefix in prefixes if prefix]
         if len(found) > 1:
             raise InputError(
-                f"{found[0]} and {found[1]} both hold the video {video!r}. Keep one, or point --features at one."
+                f"{min(found)} and {max(found)} both hold the video {video!r}. Keep one, or point --features at one."
             )
         return found[0] if found else None
 
     def find(self, video: str, exactly: bool = False) -> FeatureFile:
         """`exactly` is for an id that another id equals in all but its letter case."""
-        named = [self._folder / (video + suffix) for suffix in (*self._suffixes, *SUFFIXES)]
+        suffixes = (*self._suffixes, *SUFFIXES)
+        named = (self._folder / (name + suffix) for name in spellings(video) for suffix in suffixes)
         candidates = filter(Path.is_file, named) if exactly else (files.find(video) for files in self._files)
         if own := next(filter(None, candidates), None):
-            return FeatureFile(own, self._channels_first)
-        return self._in_a_store(video) or FeatureFile(named[0], self._channels_first)
+            found = FeatureFile(own, self._channels_first, reading=self._reading)
+        elif stored := next(filter(None, map(self._in_a_store, spellings(video))), None):
+            found = stored
+        elif self._damage and len(self._stores) <= MAX_ALIKE:
+            raise self._damage
+        else:
+            return FeatureFile(self._folder / (video + suffixes[0]), self._channels_first, reading=self._reading)
+        if (owner := self._owners.setdefault(found, video)) != video:
+            raise InputError(f"{found}: fits both the videos {owner!r} and {video!r}. Give each features of its own.")
+        return found

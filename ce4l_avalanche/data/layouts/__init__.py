@@ -4,20 +4,27 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from ...errors import InputError
+from ...errors import InputError, require_choice
 from ...parts import class_of
 from ...paths import user_path
+from ..features.lmdb_rows import DTYPES
+from ..finding import listing, what_lies_in
 from ..layout import Layout
+from ..records import Reading
 from ..text.tables import column_name
+from .arrays import Arrays
 from .assembly101 import Assembly101
 from .bases.published import OWN_TABLES, Published
 from .best import BEST
+from .captaincook import CaptainCook4D
 from .class_folders import ClassFolders
 from .egoexolearn import EgoExoLearn
 from .egtea import EGTEA
 from .epic_kitchens import EpicKitchens
+from .hmdb51 import HMDB51
 from .mstcn import MSTCNData
 from .own import OwnData
+from .something import SomethingSomething
 from .ucf101 import UCF101
 from .videoqa import VideoQA
 from .vilco import ViLCo
@@ -30,9 +37,13 @@ BUILT_IN: dict[str, type[Layout]] = {
     "EGTEA": EGTEA,
     "BEST": BEST,
     "UCF101": UCF101,
+    "HMDB51": HMDB51,
+    "SomethingSomething": SomethingSomething,
+    "CaptainCook4D": CaptainCook4D,
     "VideoQA": VideoQA,
     "ViLCo": ViLCo,
     "ClassFolders": ClassFolders,
+    "Arrays": Arrays,
     "OwnData": OwnData,
 }
 """By gin name. Of those that recognise a folder, the first reads it: an MS-TCN folder has a videos.csv too."""
@@ -62,9 +73,7 @@ def _data_folder(given: Path, kind: type[Layout] | None) -> Path:
         return os.access(folder, os.R_OK | os.X_OK) and bool(kind.recognises(folder) if kind else _candidates(folder))
 
     def below_it() -> list[Path]:
-        folders = (
-            path for path in sorted(given.iterdir()) if path.is_dir() and path.name not in ("videos", "features")
-        )
+        folders = (path for path in listing(given) if path.is_dir() and path.name not in ("videos", "features"))
         return list(filter(holds_data, folders))
 
     # A videos.csv with no labels beside it may describe a data set that lies one folder down.
@@ -84,7 +93,7 @@ def _recognise(root: Path) -> type[Layout]:
     if not candidates:
         raise InputError(
             f"{root}: not a known data layout. Give the folder of a data set that docs/data.md lists, or one with "
-            "videos.csv (your own data). For a layout of your own, add --import MODULE."
+            f"videos.csv (your own data). For a layout of your own, add --import MODULE. {what_lies_in(root)}"
         )
     if len(candidates) > 1:
         names = [layout.__name__ for layout in candidates]
@@ -102,6 +111,8 @@ def open_layout(
     layout: Callable[..., Layout] | None = None,
     label: str | None = None,
     split_column: str | None = None,
+    feature_key: str | None = None,
+    lmdb_dtype: str | None = None,
 ) -> Layout:
     """Open a data folder with `layout`, or else with the layout that recognises it."""
     if not (data and user_path(data).is_dir()):
@@ -118,10 +129,12 @@ def open_layout(
         raise InputError(f"{root}: does not hold the files of {kind.name}. Give them as --data, as {kind.manual} says.")
     if split is not None and not kind.numbered_splits:
         raise InputError(f"{root}: this data has no numbered splits. Leave out the split setting.")
-    if features is None and not any(root.glob("features*")) and any(given.glob("features*")):
+    if features is None and not listing(root, "features*") and listing(given, "features*"):
         features = given
     opened = layout(root, None if features is None else user_path(features), split)
     opened.download = given
+    opened.reading = Reading(feature_key, lmdb_dtype or "float32")
+    require_choice("lmdb_dtype", opened.reading.dtype, DTYPES)
     if label is not None:
         opened.use_label(column_name(label))
     if split_column is not None:

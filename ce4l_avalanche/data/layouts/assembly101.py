@@ -13,7 +13,8 @@ import numpy as np
 from ...errors import InputError, require_choice, suggest
 from .. import derived
 from ..features.facts import facts_of
-from ..features.lazy import is_lmdb
+from ..features.lmdb_rows import is_lmdb
+from ..finding import listing
 from ..records import SPLITS, FeatureFile, Records, Segment, Span, Timeline, Video, Window
 from ..text.lists import read_list
 from ..text.tables import read_table
@@ -102,7 +103,7 @@ class Assembly101(Published):
             cameras[name].append(camera)
         sequences = []
         for split in SPLITS:
-            for path in sorted((self.root / "coarse_splits").glob(f"{split}_coarse_*.txt")):
+            for path in listing(self.root / "coarse_splits", f"{split}_coarse_*.txt"):
                 for _, line in read_list(path):
                     name = Path(line.split()[0]).stem.replace("disassebly_", "disassembly_")
                     with self.collecting():
@@ -120,7 +121,7 @@ class Assembly101(Published):
         columns = {"phase": phase, "camera": CAMERAS[camera], "actor": actor, "toy": toy, "group": recording}
         path = self._lmdbs.get(camera, self.features_root / "TSM_features" / camera)
         frames = sequence.steps[0][0], sequence.steps[-1][1]
-        file = FeatureFile(path, key=f"{recording}/{camera}/{camera}_", frames=frames)
+        file = FeatureFile(path, key=f"{recording}/{camera}/{camera}_", frames=frames, reading=self.reading)
         kind = "ego" if camera.startswith("HMC") else "exo"
         view = CAMERAS[camera] if self._by_camera else kind
         name = f"{sequence.name}/{camera}"

@@ -7,6 +7,7 @@ from pathlib import Path
 from ...errors import InputError
 from ..derived import checked_pairs
 from ..features.finder import FeatureFinder
+from ..finding import listing
 from ..records import SPLITS, Pair, Records, Segment, Span, Video
 from ..text.fields import UNNAMED, safe_id
 from ..text.lists import read_list
@@ -22,13 +23,13 @@ class BEST(ClipsOnly):
 
     @classmethod
     def is_here(cls, root: Path) -> bool:
-        return any(root.glob("splits/*/train_vid_list.txt"))
+        return bool(listing(root, "splits/*/train_vid_list.txt"))
 
     @cached_property
     def _lines(self) -> list[tuple[str, str, str, list[str]]]:
         """The task, the split, the place, and the better and the worse video."""
         lines = []
-        for folder in sorted(path.parent for path in self.root.glob("splits/*/train_vid_list.txt")):
+        for folder in (path.parent for path in listing(self.root, "splits/*/train_vid_list.txt")):
             for split in ("train", "test"):
                 for where, line in read_list(folder / f"{split}.txt"):
                     names = [safe_id(name, where) for name in line.split()]
@@ -44,8 +45,8 @@ class BEST(ClipsOnly):
         finders: dict[str, FeatureFinder] = {}
         for task, split, where, names in sorted(self._lines, key=lambda line: SPLITS.index(line[1])):
             if task not in finders:
-                folder = self.features_folder
-                finders[task] = FeatureFinder(folder / task if (folder / task).is_dir() else folder, (".npz",))
+                folder = self.features_folder / task
+                finders[task] = FeatureFinder(folder if folder.is_dir() else folder.parent, self.reading, (".npz",))
             for name in (name for name in names if name not in videos):
                 video = self.make_video(name, task, UNNAMED, split, where=where)
                 if not (video.features.path.exists() or video.footage.exists()):

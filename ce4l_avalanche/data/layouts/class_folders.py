@@ -5,19 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..features.containers import SUFFIXES
+from ..finding import listing
 from ..records import SPLITS, FeatureFile, Video
 from ..text.fields import SPLIT_NAMES, UNNAMED
 from ..video.decoding import is_footage
 from .bases.whole_clips import WholeClips
 
 
-def _visible(folder: Path) -> list[Path]:
-    """Without what the system or Python left there."""
-    return [path for path in sorted(folder.iterdir()) if not path.name.startswith((".", "__MACOSX", "__pycache__"))]
-
-
 def _split_folders(root: Path) -> dict[Path, str]:
-    named = {path: SPLIT_NAMES.get(path.name.lower(), path.name.lower()) for path in _visible(root)}
+    named = {path: SPLIT_NAMES.get(path.name.lower(), path.name.lower()) for path in listing(root)}
     return {path: split for path, split in named.items() if split in SPLITS and path.is_dir()}
 
 
@@ -38,7 +34,7 @@ class ClassFolders(WholeClips):
     @classmethod
     def is_here(cls, root: Path) -> bool:
         training = [path for path, split in _split_folders(root).items() if split == "train"]
-        return any(path.is_dir() for folder in training for path in _visible(folder))
+        return any(path.is_dir() for folder in training for path in listing(folder))
 
     @property
     def footage_folder(self) -> Path:
@@ -47,13 +43,13 @@ class ClassFolders(WholeClips):
     def clips(self) -> list[tuple[Video, str]]:
         clips = {}
         for folder, split in _split_folders(self.root).items():
-            for path in (path for group in _visible(folder) if group.is_dir() for path in _visible(group)):
+            for path in (path for group in listing(folder) if group.is_dir() for path in listing(group)):
                 has_features = path.suffix.lower() in SUFFIXES and path.is_file()
                 if has_features or is_footage(path):
                     name = f"{folder.name}/{path.parent.name}/{path.name if path.is_dir() else path.stem}"
                     video = self.make_video(name, UNNAMED, UNNAMED, split, self.fps)
                     if has_features and not video.features.path.exists():
-                        video = replace(video, features=FeatureFile(path))
+                        video = replace(video, features=FeatureFile(path, reading=self.reading))
                     if has_features or name not in clips:  # A clip may be there in both forms.
                         clips[name] = video, unicodedata.normalize("NFC", path.parent.name)
         return list(clips.values())

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from ...errors import InputError, require_range
+from ..finding import listing
 from ..text.fields import chosen_split
 from .bases.actions import RULSTM_RATE, Action, ActionTables, Label, read_cells, rulstm_actions
 
@@ -28,13 +29,13 @@ class EGTEA(ActionTables):
         require_range(0.01, fps=fps)
         super().__init__(root, features, split, label, fps)
         self.fps = fps
-        numbers = [path.stem.removeprefix("training") for path in sorted(root.glob("training[0-9].csv"))]
+        numbers = [path.stem.removeprefix("training") for path in listing(root, "training[0-9].csv")]
         self._number = chosen_split(split or 1, numbers, root)
         self.lmdb_name = f"TSN-C_3_egtea_action_CE_s{self._number}_rgb_model_best_fcfull_hd"
 
     @classmethod
     def is_here(cls, root: Path) -> bool:
-        return (root / "actions.csv").exists() and any(root.glob("training[0-9].csv"))
+        return (root / "actions.csv").exists() and bool(listing(root, "training[0-9].csv"))
 
     def is_its_lmdb(self, name: str) -> bool:
         """Another split's encoder has been trained on this split's val segments."""

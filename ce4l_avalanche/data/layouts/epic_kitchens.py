@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ...errors import InputError
+from ..finding import listing
 from ..text.tables import read_table
 from .bases.actions import RULSTM_RATE, Action, ActionTables, Label, rulstm_actions
 
@@ -64,7 +65,7 @@ class EpicKitchens(ActionTables):
         lacking = [name for name in OFFICIAL.values() if not (self.root / name).exists()]
         if not lacking:
             return [action for split, name in OFFICIAL.items() for action in self._official(self.root / name, split)]
-        for table in (self.root / RULSTM["train"], *sorted(self.root.glob(f"*/{RULSTM['train']}"))):
+        for table in (self.root / RULSTM["train"], *listing(self.root, f"*/{RULSTM['train']}")):
             if table.exists():
                 return list(self._rulstm(table.parent))
         raise InputError(f"{self.root / lacking[0]} is missing. Get it from epic-kitchens-100-annotations.")

@@ -10,6 +10,7 @@ import numpy as np
 from ...errors import InputError, require_range, suggest
 from ...files import read_lines
 from ..features.finder import FeatureFinder
+from ..finding import listing
 from ..layout import PAPER_STRIDE, Layout
 from ..records import SPLITS, Records, Timeline, Video
 from ..text.fields import UNNAMED, chosen_split, frame_rate, view_name
@@ -56,7 +57,7 @@ class MSTCNData(Layout):
         self.fps = fps
         found: dict[str, dict[Path, str]] = {}
         for part in SPLITS:
-            for path in sorted((root / "splits").glob(f"{part}*.bundle")):
+            for path in listing(root / "splits", f"{part}*.bundle"):
                 found.setdefault(re.sub(r"^\W*(split)?", "", path.stem.removeprefix(part)), {})[path] = part
         if not found:
             raise InputError(f"{root / 'splits'}: has no train.split1.bundle. Add the lists of train and test videos.")
@@ -102,7 +103,7 @@ class MSTCNData(Layout):
         entries = self._entries(notes)
         listed = {name for name, *_ in self._lists[0]}
         notes.note(len(set(rows or ()) - listed), "videos of videos.csv are in no split list and are left out")
-        features = FeatureFinder(self.features_folder, (".npy",), channels_first=True)
+        features = FeatureFinder(self.features_folder, self.reading, (".npy",), channels_first=True)
         videos = []
         other_split = 0
         for name, split, where in sorted(entries):
@@ -132,7 +133,7 @@ class MSTCNData(Layout):
 
     def _classes(self) -> dict[str, int]:
         classes: dict[str, int] = {}
-        elsewhere = [*sorted(self.root.glob("mapping*.txt")), *sorted(self.root.glob("splits/mapping*.txt"))]
+        elsewhere = [*listing(self.root, "mapping*.txt"), *listing(self.root, "splits/mapping*.txt")]
         mapping = next(filter(Path.exists, [self.root / "mapping.txt", *elsewhere]), self.root / "mapping.txt")
         for where, line in read_lines(mapping):
             match = re.fullmatch(r"(\d+)[\s,;]+(.+)", line)

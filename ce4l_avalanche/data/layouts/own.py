@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ...errors import InputError, UnavailableError, suggest
 from ..derived import by_video, checked_pairs, clip_span
+from ..finding import spellings
 from ..layout import Layout
 from ..questions import narrations_by_video
 from ..records import SPLITS, Pair, Query, Records, Segment, Span, Video
@@ -19,6 +20,11 @@ from ..video.provenance import frame_second
 
 def _listed(cell: str) -> tuple[str, ...]:
     return tuple(part.strip() for part in cell.split("|") if part.strip())
+
+
+def _plain(video: str) -> str:
+    """Two tables may differ in an id's Unicode form, and in whether it has the video's suffix."""
+    return unicodedata.normalize("NFC", spellings(video)[-1])
 
 
 class OwnData(Layout):
@@ -52,6 +58,19 @@ class OwnData(Layout):
         return read_table(self.root / "videos.csv", ["video"])
 
     @cached_property
+    def _ids(self) -> dict[str, list[str]]:
+        """Those of videos.csv, by their plain form."""
+        ids = defaultdict(list)
+        for name in dict.fromkeys(row.get("video") for row in self._video_rows):
+            ids[_plain(name)].append(name)
+        return ids
+
+    def _as_in_videos_csv(self, name: str) -> str:
+        alike = self._ids.get(_plain(name), [])
+        same = [other for other in alike if unicodedata.normalize("NFC", other) == unicodedata.normalize("NFC", name)]
+        return (same or (alike if len(alike) == 1 else [name]))[0]
+
+    @cached_property
     def _videos(self) -> dict[str, Video]:
         videos: dict[str, Video] = {}
         for row in self._video_rows:
@@ -81,12 +100,12 @@ class OwnData(Layout):
         splits = defaultdict(set)
         with suppress(InputError):  # `segments` reports it, and `ce4l extract` does not need that file.
             for row in self._segment_rows:
-                splits[unicodedata.normalize("NFC", row.get("video"))].add(row.get(self._split_column))
+                splits[self._as_in_videos_csv(row.get("video"))].add(row.get(self._split_column))
         return splits
 
     def _split(self, row: Row) -> str:
         """A video whose segments all name one split is in that. One with segments of several counts as training."""
-        given = self._splits_of_segments.get(unicodedata.normalize("NFC", row.text("video")), set())
+        given = self._splits_of_segments.get(row.text("video"), set())
         if given and "" not in given:
             splits = {
                 split_name(split, f"{self.root / 'segments.csv'}, video {row.text('video')!r}") for split in given
@@ -105,8 +124,7 @@ class OwnData(Layout):
         return sorted(self._videos.values(), key=lambda video: video.name)
 
     def _video(self, row: Row, column: str = "video") -> Video:
-        spellings = (unicodedata.normalize(form, row.text(column)) for form in ("NFC", "NFD"))
-        name = next((spelling for spelling in spellings if spelling in self._videos), row.text(column))
+        name = self._as_in_videos_csv(row.text(column))
         if name not in self._videos:
             if name in self._refused:
                 raise InputError(f"video {name!r}: its row in videos.csv must be corrected first.")

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ...errors import InputError, UnavailableError
 from ..features.containers import entries_of_store
+from ..finding import listing
 from ..records import FeatureFile, Query, Records, Segment, Span, Video
 from ..text.fields import UNNAMED
 from ..text.tables import Row, read_table
@@ -46,7 +47,7 @@ def _letters(name: str) -> str:
 def _folders(root: Path) -> dict[str, Path]:
     """Those of the six that are below `root`, or `root` itself. Letter case and hyphens make no difference."""
     found: dict[str, Path] = {}
-    for folder in (root.resolve(), *sorted(root.iterdir())):
+    for folder in (root.resolve(), *listing(root)):
         task = next((task for task in TABLES if _letters(task) == _letters(folder.name)), None)
         if task and any((folder / name).is_file() for name in TABLES[task].values()):
             if task in found:

@@ -9,6 +9,7 @@ from filelock import FileLock
 
 from ...errors import InputError, UnavailableError, raise_problems, require_range
 from ...files import cache_folder, is_intact, read_json, seal, write_json
+from ..finding import listing
 from ..layout import SIMULATED_MARKER, Layout
 from ..layouts import open_layout
 from ..layouts.egoexolearn import EgoExoLearn
@@ -34,7 +35,7 @@ _WRITERS = {
 
 def _copy_annotations(source: Path, out: Path) -> None:
     for name in _ANNOTATIONS:
-        for file in [source / name, *(source / name).rglob("*")]:
+        for file in [source / name, *listing(source / name, "**/*")]:
             if file.is_file():
                 target = out / file.relative_to(source)
                 target.parent.mkdir(parents=True, exist_ok=True)
@@ -78,7 +79,7 @@ def simulate(
     source = None if annotations is None else open_layout(annotations, split=split)
     marker = {"format": FORMAT, "simulated": True, "labels": source.name if source else "invented"}
     ours = (out / SIMULATED_MARKER).exists() and read_json(out / SIMULATED_MARKER) == marker
-    if out.exists() and any(out.iterdir()) and not ours:
+    if listing(out) and not ours:
         raise InputError(f"{out}: already holds other files. Give a new or empty folder.")
     write_json(out / SIMULATED_MARKER, marker)
     if source is None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from ...errors import InputError, UnavailableError
 from ...messages import progress
+from ..finding import listing
 from ..layout import Layout
 from ..records import FeatureFile, Video
 from .signals import observe, seeded
@@ -23,7 +24,7 @@ Signal = tuple[Video, np.ndarray, np.ndarray]
 
 
 def copy_labels(source: Path, out: Path) -> None:
-    for file in list(source.rglob("*")):
+    for file in listing(source, "**/*"):
         if file.suffix.lower() in LABEL_SUFFIXES and file.is_file() and out.resolve() not in file.resolve().parents:
             target = out / file.relative_to(source)
             target.parent.mkdir(parents=True, exist_ok=True)

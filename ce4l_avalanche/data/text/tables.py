@@ -17,10 +17,12 @@ from ...errors import InputError
 from ...files import read_text
 
 MAX_ROWS = 1_000_000
-HEADER_SEARCH_LINES = 20
+HEADER_SEARCH_LINES = 100
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,2})?", re.ASCII)
 _CLOCK = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]\d(?:[.,]\d+)?)", re.ASCII)
 _GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_GUARD = re.compile(r"^'(?=\s*[=+@-])")
+"""What `to_csv` puts before a cell."""
 
 
 @dataclass
@@ -151,7 +153,7 @@ def read_table(path: Path, required: Sequence[str]) -> list[Row]:
             where = f"{path}, line {line}"
             record = lines[line - skipped - 2 : reader.line_num]
             line = skipped + 2 + reader.line_num
-            cells = [cell.strip() for cell in raw]
+            cells = [_GUARD.sub("", cell.strip()) for cell in raw]
             if cells == [end_mark] or not any(cells) or [column_name(cell) for cell in cells] == header:
                 continue
             if cells[-1].endswith(end_mark):

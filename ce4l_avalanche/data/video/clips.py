@@ -22,11 +22,11 @@ from torch import Tensor
 
 from ...errors import InputError
 from ...files import atomic, cache_folder, is_intact, remove_abandoned, seal
-from .decoding import read_pictures, sample_windows
+from .decoding import inspect_footage, read_pictures, sample_windows
 from .pictures import Picture, Scaler, require_short_enough
 from .provenance import source_stamp
 
-PROXY_FORMAT = 1
+PROXY_FORMAT = 2
 PROXY_FPS = 25
 PROXY_SIDE = 256
 """A proxy's shorter side is at most this."""
@@ -114,6 +114,7 @@ class AnyVideo(FrameTable):
 
 def _write_proxy(source: Path, folder_fps: float | None, target: Path) -> None:
     """Frame k is the picture at k / 25 seconds: upright, small, with no B-frames and a key frame every 12."""
+    inspect_footage(source, folder_fps, quickly=True)
     scaler = Scaler()
     with av.open(str(target), "w", format="mp4") as container, closing(read_pictures(source, folder_fps)) as pictures:
         stream = container.add_stream("libx264", PROXY_FPS, {"crf": "15", "bf": "0", "g": "12", "preset": "veryfast"})

@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from .image_folder import IMAGE_SUFFIXES, images_in, numbered_images, read_image_folder
+from .image_folder import IMAGE_SUFFIXES, images_in, inspect_image_folder, read_image_folder
 from .pictures import TIME_SLACK, Picture
 from .video_file import inspect_video_file, read_video_file
 
@@ -16,7 +16,7 @@ _SUBTITLES = (".srt", ".vtt", ".ass", ".ssa", ".sub", ".idx")
 _TEXT = (".txt", ".csv", ".tsv", ".json", ".xml", ".xmp", ".yaml", ".md", ".log", ".nfo", ".eaf", ".gpx", ".md5")
 _SOUND = (".wav", ".mp3", ".m4a", ".aac", ".flac", ".opus")
 _FROM_CAMERAS = (".thm", ".lrv", ".lrf", ".aae", ".heic", ".moi", ".cpi")
-_OTHERS = (".npy", ".npz", ".pt", ".part", ".partial", ".tmp", ".bak")
+_OTHERS = (".npy", ".npz", ".pt", ".mat", ".h5", ".part", ".partial", ".tmp", ".bak")
 _NOT_FOOTAGE = {*_SUBTITLES, *_TEXT, *_SOUND, *_FROM_CAMERAS, *_OTHERS, *IMAGE_SUFFIXES}
 """What often lies beside a video under its name. A file with any other suffix, or none, may be the video."""
 
@@ -34,12 +34,12 @@ def read_pictures(path: Path, folder_fps: float | None = None, threads: int = 1)
     return read_image_folder(path, folder_fps) if path.is_dir() else read_video_file(path, threads)
 
 
-def inspect_footage(path: Path) -> None:
-    """Refuse what can be seen to be wrong without decoding any picture."""
+def inspect_footage(path: Path, folder_fps: float | None = None, rate: float = 0, quickly: bool = False) -> None:
+    """Refuse what can be seen to be wrong without decoding any picture. See `inspect_video_file`."""
     if path.is_dir():
-        numbered_images(path)
+        inspect_image_folder(path, folder_fps, rate)
     else:
-        inspect_video_file(path)
+        inspect_video_file(path, rate, quickly)
 
 
 def sample_windows(

@@ -13,6 +13,7 @@ from ...errors import InputError, raise_problems, require_range
 from ...files import write_json
 from ...messages import log
 from ..audit.features import survey
+from ..finding import footage_not_found
 from ..layout import Layout
 from ..records import Video
 from .encoders import FindClass, load_encoder, weights_digest
@@ -41,6 +42,7 @@ class Request:
 class Outcome:
     extracted: int
     up_to_date: int
+    failed: int
     problems: list[str]
 
 
@@ -129,15 +131,21 @@ def extract(layout: Layout, request: Request, device: torch.device, find_class: 
     problems = [layout.ambiguous_footage[video.name] for video in videos if video.name in layout.ambiguous_footage]
     videos = [video for video in videos if video.name not in layout.ambiguous_footage]
     todo = [video for video in videos if not _is_current(video, folder, request.redo)]
+    up_to_date = len(videos) - len(todo)
     if not todo:
-        return Outcome(0, len(videos), problems)
+        return Outcome(0, up_to_date, len(problems), problems)
     if request.redo:  # Half a redo would leave a folder that cannot be used, so it must be able to finish.
         gone = [video for video in every_video if video.features.path.exists() and not video.footage.exists()]
-        raise_problems([f"{video.footage}: video is missing, so its features cannot be redone." for video in gone])
+        raise_problems([f"Features cannot be redone. {text}" for text in footage_not_found(v.footage for v in gone)])
+    there = [video for video in todo if video.footage.exists()]
+    failed = len(problems) + len(todo) - len(there)
+    problems += footage_not_found(video.footage for video in todo)
+    if not there:
+        return Outcome(0, up_to_date, failed, problems)
 
     folder, pipeline = _open_pipeline(layout, request, digest, device, find_class)
     if pipeline.window:
         first, last = pipeline.window.offsets[0], pipeline.window.offsets[-1]
         log.info("Each row sees %d frames, from %+g s to %+g s.", pipeline.window.frames, first, last)
-    failures = write_features(todo, folder, pipeline)
-    return Outcome(len(todo) - len(failures), len(videos) - len(todo), problems + failures)
+    failures = write_features(there, folder, pipeline)
+    return Outcome(len(there) - len(failures), up_to_date, failed + len(failures), problems + failures)

@@ -10,14 +10,14 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from ...errors import InputError
+from ..finding import matching
 from .pictures import Picture, require_short_enough
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 
 
 def images_in(folder: Path) -> Iterator[Path]:
-    """Hidden files, such as the ._ copies that macOS leaves, are not among them."""
-    return (path for path in folder.iterdir() if path.suffix.lower() in IMAGE_SUFFIXES and path.name[0] != ".")
+    return (path for path in matching(folder) if path.suffix.lower() in IMAGE_SUFFIXES)
 
 
 def _numbers(paths: list[Path]) -> list[int]:
@@ -60,6 +60,11 @@ def _read_image(path: Path) -> av.VideoFrame:
             return av.VideoFrame.from_ndarray(np.asarray(image.convert("RGB")), format="rgb24")
     except (OSError, SyntaxError, ValueError):
         raise InputError(f"{path}: image is truncated or damaged. Copy or download it again.") from None
+
+
+def inspect_image_folder(folder: Path, fps: float | None, rate: float = 0) -> None:
+    images = len(numbered_images(folder))
+    require_short_enough(folder, images / fps if fps else 0, rate)
 
 
 def read_image_folder(folder: Path, fps: float | None) -> Generator[Picture, None, None]:

@@ -13,9 +13,9 @@ import numpy as np
 import torch
 
 from ...errors import InputError, first_line, require_range
-from .decoding import read_pictures, sample_windows
+from .decoding import inspect_footage, read_pictures, sample_windows
 from .encoders import Encoder
-from .pictures import Picture, Scaler
+from .pictures import HDR, Picture, Scaler, can_convert_hdr
 from .preprocessing import Preprocessing
 
 WINDOW_SECONDS = 2.0
@@ -70,7 +70,9 @@ class End(NamedTuple):
 
     place: int
     times: np.ndarray | None
-    error: Exception | None = None
+    error: InputError | None = None
+    hdr: str | None = None
+    """Which kind it is, if any: HLG or PQ."""
 
 
 class _Crops(NamedTuple):
@@ -89,6 +91,7 @@ class Pipeline:
 
     :param batch_size: frames in a batch. A video model gets as many whole windows as fit, and at least one.
     :param precision: the type in which the encoder computes. The rows are always float32.
+    :param converts_hdr: whether HLG and PQ become ordinary colours.
     """
 
     def __init__(
@@ -100,7 +103,9 @@ class Pipeline:
         device: torch.device,
         batch_size: int = 32,
         precision: str = "float32",
+        converts_hdr: bool = True,
     ) -> None:
+        self.converts_hdr = converts_hdr and can_convert_hdr()
         self.encoder = encoder.to(device).eval()
         self.preprocessing = preprocessing
         self.window = window
@@ -120,7 +125,8 @@ class Pipeline:
             preprocessing = encoder.preprocessing.as_in_the_first_release()
         window = Window(**extraction["window"]) if extraction.get("window") else None
         precision = extraction.get("precision", "float16" if device.type == "cuda" else "float32")
-        return cls(encoder, preprocessing, window, extraction["fps"], device, batch_size, precision)
+        converts_hdr = extraction.get("converts_hdr", False)
+        return cls(encoder, preprocessing, window, extraction["fps"], device, batch_size, precision, converts_hdr)
 
     def settings(self) -> dict[str, Any]:
         """For `recorded`."""
@@ -130,11 +136,13 @@ class Pipeline:
             "preprocessing": asdict(self.preprocessing),
             "window": window,
             "precision": self.precision,
+            "converts_hdr": self.converts_hdr,
         }
 
     def crops(self, pictures: Iterable[Picture]) -> Iterator[list[np.ndarray]]:
         """For each row, its pictures [H, W, 3]."""
-        scaler = Scaler(self.preprocessing.interpolation if self.preprocessing.scaler == "ffmpeg" else "bilinear")
+        interpolation = self.preprocessing.interpolation if self.preprocessing.scaler == "ffmpeg" else "bilinear"
+        scaler = Scaler(interpolation, self.converts_hdr)
         offsets = self.window.offsets if self.window else [0.0]
         return sample_windows(pictures, self.fps, offsets, lambda picture: self.preprocessing.crop(picture, scaler))
 
@@ -153,17 +161,25 @@ class Pipeline:
         return rows.float().cpu().numpy()
 
     def try_once(self) -> None:
-        """On a blank input, so that an encoder that cannot take this window fails before anything is written."""
-        blank = np.zeros((*np.broadcast_to(self.preprocessing.size, 2), 3), np.uint8)
+        """On noise, so that an encoder that cannot take this window, or is random, fails before anything is written."""
         frames = self.window.frames if self.window else 1
+        shape = (*np.broadcast_to(self.preprocessing.size, 2).tolist(), 3)
+        one, other = (list(row) for row in np.random.default_rng(0).integers(0, 256, (2, frames, *shape), np.uint8))
         try:
-            self.encode([[blank] * frames])
+            alone = self.encode([one])[0]
+            again = self.encode([one, other][: self.rows_at_once])[0]
         except (RuntimeError, ValueError, IndexError, TypeError, AssertionError) as error:
             if isinstance(error, InputError):
                 raise
             raise InputError(
-                f"The encoder fails on {frames} pictures of {list(blank.shape[:2])}: {first_line(error)}"
+                f"The encoder fails on {frames} pictures of {list(shape[:2])}: {first_line(error)}"
             ) from error
+        rounding = 0.01 if self.precision == "float32" else 0.1
+        if np.isfinite(alone).all() and np.linalg.norm(alone - again) > rounding * np.linalg.norm(alone):
+            raise InputError(
+                "The encoder gives two different rows for the same picture. Switch off what is random in it, such as "
+                "masking or dropout, and what depends on the rest of the batch."
+            )
 
     def run(self, sources: Sequence[Source]) -> Generator[Rows | End, None, None]:
         """Each source's rows in order, and then its end. The sources' events interleave."""
@@ -225,10 +241,7 @@ class _Decoders:
         ended = 0
         while ended < self._count:
             event = self._events.get()
-            if isinstance(event, End):
-                ended += 1
-                if event.error and not isinstance(event.error, InputError):
-                    raise event.error
+            ended += isinstance(event, End)
             yield event
 
     def close(self) -> None:
@@ -247,22 +260,32 @@ class _Decoders:
             while True:
                 place, source = self._waiting.get_nowait()
                 try:
-                    end = End(place, self._decode(place, source))
-                except Exception as error:  # The main thread decides what to do about it.
+                    end = self._decode(place, source)
+                except InputError as error:
                     end = End(place, None, error)
+                except _Stopped:
+                    raise
+                except Exception as error:  # Whatever one video does, the others go on.
+                    cause = f"{type(error).__name__}: {first_line(error)}"
+                    end = End(
+                        place, None, InputError(f"{source.path}: cannot be decoded ({cause}). Export it as H.264.")
+                    )
                 self._put(end)
 
-    def _decode(self, place: int, source: Source) -> np.ndarray:
+    def _decode(self, place: int, source: Source) -> End:
+        inspect_footage(*source, rate=self._pipeline.fps, quickly=True)
         times = array.array("d")
+        curves = set()
 
         def timed(pictures: Iterable[Picture]) -> Iterator[Picture]:
             for picture in pictures:
                 if self._stop.is_set():
                     raise _Stopped
                 times[-1:] = array.array("d", [picture.start, picture.end])  # It starts where the last one ended.
+                curves.add(picture.frame.color_trc)
                 yield picture
 
         with closing(read_pictures(*source, threads=self._threads_each)) as pictures:
             for crops in self._pipeline.crops(timed(pictures)):
                 self._put(_Crops(place, crops))
-        return np.array(times)
+        return End(place, np.array(times), hdr=next((HDR[curve] for curve in curves if curve in HDR), None))

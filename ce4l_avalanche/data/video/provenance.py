@@ -1,8 +1,8 @@
 """What `ce4l extract` records beside the features that it writes.
 
-extraction.json holds the folder's settings. In format 2, ce4l-records/ holds a .json and a .times file for each
-video, where no video's name can collide with anything. In format 1, a video's record is <video>.json beside its
-features, and there is no preprocessing. Such a folder keeps its extraction.json until it is redone.
+extraction.json holds the folder's settings. ce4l-records/ holds a .json and a .times file for each video, where no
+video's name can collide with anything. Format 2 does not convert HDR. In format 1, a video's record is <video>.json
+beside its features, and there is no preprocessing. Such folders keep their extraction.json until they are redone.
 """
 
 import hashlib
@@ -19,7 +19,7 @@ from .image_folder import images_in
 from .pictures import TIME_SLACK
 
 EXTRACTION_FILE = "extraction.json"
-EXTRACTION_FORMAT = 2
+EXTRACTION_FORMAT = 3
 RECORDS = "ce4l-records"
 _SAMPLES, _SAMPLE_BYTES = 64, 65_536
 
@@ -149,6 +149,11 @@ class FeatureFolder:
                 f"{len(changes):,} videos differ from those that their features were extracted from: "
                 f"{some(changes)}. To bring them up to date, repeat the `ce4l extract` command"
             )
+        if hdr := [video.name for video, record in records.items() if record.stored.get("hdr")]:
+            done = "were converted to ordinary colours"
+            if not self.extraction.get("converts_hdr"):
+                done = "look washed out to the encoder. `ce4l extract --redo` converts them, given PyAV with FFmpeg 8"
+            notes.append(f"{len(hdr):,} videos are HDR ({some(hdr)}), and {done}")
         if left:
             problems.append(
                 f"{self.path}: was only partly redone, so {some(left)} would have other preprocessing than the rest. "

@@ -86,6 +86,18 @@ class _OpenFile:
         if self.stream.codec_context is None:
             raise InputError(f"{path}: is in a codec that FFmpeg cannot decode. Export it again as H.264.")
 
+    @property
+    def stated_seconds(self) -> float | None:
+        """By the header. None where that may be wrong, since the clock may jump."""
+        if av.format.Flags.ts_discont in av.format.Flags(self.container.format.flags):
+            return None
+        if self.stream.duration:
+            return float(self.stream.duration * self.stream.time_base)
+        if not self.container.duration:
+            return None
+        from_zero = self.container.format.name.startswith("matroska")  # Its length is where it ends.
+        return (self.container.duration - from_zero * (self.container.start_time or 0)) / av.time_base
+
     def packets(self) -> Iterator[av.Packet]:
         """Those of the picture stream. All the streams are checked on the way."""
         audit = Audit(self.path, self.container, self.stream)
@@ -137,11 +149,21 @@ def _opened(path: Path) -> Iterator[_OpenFile]:
                 raise damaged(path, error.strerror or "it cannot be read") from None
 
 
-def inspect_video_file(path: Path) -> None:
-    """Refuse a file that cannot be opened or that ends early. It decodes nothing, so damaged pictures may pass."""
+def inspect_video_file(path: Path, rate: float = 0, quickly: bool = False) -> float:
+    """Its seconds. Refuses a file that cannot be opened, that ends early, or that is too long at `rate` rows a second.
+
+    It decodes nothing, so damaged pictures may pass. `quickly` reads no further than a header that states the length.
+    """
     with _opened(path) as file:
-        for _ in file.packets():
-            pass
+        stated = file.stated_seconds
+        require_short_enough(path, stated or 0, rate)
+        if stated and quickly:
+            return stated
+        counted = 0.0
+        for packet in file.packets():
+            counted += float((packet.duration or 0) * packet.time_base)
+            require_short_enough(path, 0 if stated else counted, rate)
+        return stated or counted
 
 
 def _decode(file: _OpenFile, clock: _Clock, threads: int) -> Generator[av.VideoFrame, None, None]:

@@ -45,7 +45,7 @@ class _FeatureWriter:
             self._write_header()
         self._file.write(rows.astype("<f4").tobytes())
 
-    def finish(self, times: np.ndarray) -> None:
+    def finish(self, times: np.ndarray, hdr: str | None) -> None:
         if self._first_bad_row is not None:
             raise InputError(f"{self._video.footage}: the encoder gives NaN or infinity for row {self._first_bad_row}.")
         self._write_header()
@@ -57,7 +57,7 @@ class _FeatureWriter:
         target = found if found.suffix.lower() == ".npy" else found.with_suffix(".npy")
         target.parent.mkdir(parents=True, exist_ok=True)
         self._partial.replace(target)
-        self._folder.write_record(self._video, self._source, times)
+        self._folder.write_record(self._video, self._source | {"hdr": hdr}, times)
 
     def close(self) -> None:
         self._file.close()
@@ -74,6 +74,13 @@ def _drop_if_stale(video: Video, folder: FeatureFolder) -> bool:
     return True
 
 
+def _described(video: Video) -> dict[str, Any]:
+    try:
+        return describe_source(video)
+    except OSError:  # Decoding it will say why.
+        return {}
+
+
 class _Writers:
     """Takes the pipeline's events, and keeps a writer for each video that is under way."""
 
@@ -81,7 +88,7 @@ class _Writers:
         self._videos = videos
         self._folder = folder
         # Taken before the decoding, so that a video that is replaced meanwhile counts as changed.
-        self._sources = [describe_source(video) if video.footage.exists() else {} for video in videos]
+        self._sources = list(map(_described, videos))
         self._open: dict[int, _FeatureWriter] = {}
         self.failures: dict[int, str] = {}
         """Why each video that failed did, by its place."""
@@ -94,6 +101,10 @@ class _Writers:
                 self._write(event, video)
         except Timeout:
             self.failures[place] = f"{video.footage}: another process is extracting it. Give each its own --shard."
+        except (IsADirectoryError, NotADirectoryError, FileExistsError) as error:
+            self.failures[place] = (
+                f"{video.footage}: its features cannot be written, since {error.filename} is in the way."
+            )
         except InputError as error:
             self.failures[place] = str(error)
             if _drop_if_stale(video, self._folder):
@@ -109,7 +120,7 @@ class _Writers:
         elif event.times is None:
             raise InputError(str(event.error))
         else:
-            self._open[event.place].finish(event.times)
+            self._open[event.place].finish(event.times, event.hdr)
 
     def close(self) -> None:
         for writer in self._open.values():

@@ -20,12 +20,14 @@ from .statements import Binding
 from .writing import literal
 
 _PLAIN_TYPES = (int, float, bool, str, type(None), Path)
+_LATER_OPTIONS = {"label", "split_column", "feature_key", "lmdb_dtype"}
+"""A user's scenario may have had a setting of such a name before `Benchmark` did."""
 
 
 def _given_by_the_run(target: Any) -> set[str]:
     if isinstance(target, type) and issubclass(target, Benchmark):
         its_own = {name for own, _ in constructors(target)[: -len(constructors(Benchmark))] for name in own}
-        return set(parameters(Benchmark)) - (its_own & {"label", "split_column"})  # Such scenarios came first.
+        return set(parameters(Benchmark)) - (its_own & _LATER_OPTIONS)
     if isinstance(target, type) and issubclass(target, Layout):
         return set(parameters(Layout))
     if isinstance(target, type) and issubclass(target, BaseTemplate):

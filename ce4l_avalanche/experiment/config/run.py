@@ -26,6 +26,9 @@ class Run:
     :param plugins: the strategy's plugins, such as `[@VISTAPlugin]`.
     :param data: the data folder; also `--data`. The default is `$CE4L_DATA`, or else the simulated demo.
     :param features: where the features are, if not in the data folder; also `--features`.
+    :param feature_key: where a video has several arrays, the name of the one with its features. The default is
+        `features`.
+    :param lmdb_dtype: the type of an LMDB's raw values. The default is float32.
     :param layout: the `Layout` that reads the folder. Name it to settle a tie, or to bind its settings.
     :param split: which of the data set's splits; also `--split`.
     :param label: the column that has the labels, such as "mistake". The default is `label`.
@@ -66,6 +69,8 @@ class Run:
     plugins: _OfMethod[Sequence[Part]] = ()
     data: Incidental[str | None] = None
     features: Incidental[str | None] = None
+    feature_key: Incidental[str | None] = None
+    lmdb_dtype: Literal["float32", "float16", "float64"] | None = None
     layout: Incidental[Part | None] = None
     split: Annotated[str | int | None, Role.PROBLEM | Role.GOES_ON] = None
     label: str | None = None

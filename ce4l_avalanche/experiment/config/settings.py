@@ -111,7 +111,7 @@ class Settings:
 
         Returns whether that changed anything.
         """
-        now, before = self.flat(), len(self.adopted)
+        now, before = self.every(), len(self.adopted)
         parts = {self._label(target): target for _, target in self._keys}
         for setting, value in lacked.items():
             owner, _, name = setting.rpartition(".")

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from ...benchmarks import Benchmark, NewInput
-from ...data.features.containers import SUFFIXES, open_features, require_finite
-from ...data.records import FeatureFile
+from ...data.features.containers import SUFFIXES, UNNAMED_ARRAY, open_features, require_finite
+from ...data.records import FeatureFile, Reading
 from ...data.video.encoders import load_encoder, weights_digest
 from ...data.video.pipeline import Pipeline, Source
 from ...engine.randomness import aside
@@ -99,7 +99,7 @@ class TrainedRun:
 
     def _read_features(self, path: Path, fps: float | None) -> NewInput:
         info = self.info
-        file = FeatureFile(path, info["channels_first"])
+        file = FeatureFile(path, info["channels_first"], reading=Reading(info.get("feature_key", UNNAMED_ARRAY)))
         rows = open_features(file)[:]
         width = info["model"].get("width", rows.shape[1])
         require_finite(file, rows)

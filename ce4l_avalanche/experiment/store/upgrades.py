@@ -45,7 +45,7 @@ _FORMER_WAYS: dict[str, dict[str, Any]] = {
 }
 """By part: what both releases did, where the default now does something else."""
 _AFTER_THE_SECOND_RELEASE: dict[str, dict[str, Any]] = {
-    "Run": dict.fromkeys(["label", "split_column", "metric", "memory", "exemplars"]),
+    "Run": dict.fromkeys(["label", "split_column", "metric", "memory", "exemplars", "lmdb_dtype"]),
     "ContinualSegmentation": {"overlap": None},
     "ContinualRecognition": {"class_weights": None, "positive": None},
     "FeCAMPlugin": {"off_diagonal": None, "shrink_twice": False},
@@ -60,6 +60,11 @@ def _lacked_by_both(settings: Stored) -> Stored:
     tables = (_AFTER_THE_SECOND_RELEASE, _FORMER_WAYS | {"Horizon": _FORMER_WAYS["HorizonPlugin"]})
     added = {f"{part}.{name}": v for table in tables for part in owners for name, v in table.get(part, {}).items()}
     return {name: value for name, value in sorted(added.items()) if name not in settings}
+
+
+def _unnamed_array(run: Stored) -> Stored:
+    """Of several arrays, both releases took arr_0. A user's scenario may not know the setting that now says so."""
+    return {} if _scenario(run) in run["users_parts"] else {"Run.feature_key": "arr_0"}
 
 
 def _scenario(run: Stored) -> str:
@@ -190,6 +195,7 @@ def _upgrade_to_budgets(run: Stored) -> None:
     if _scenario(run) == "ContinualAnticipation" and run["data"]["layout"] != "EgoExoLearn":
         run["lacked"]["Run.metric"] = "top5_recall"
     settings |= run["lacked"]
+    run["lacked"] |= _unnamed_array(run)
     roles = _roles(run)
     run["roles"] = roles | run["roles"]
     takes_steps = all(settings.get(f"{part}.adapt_encoder", True) for part in _WITHOUT_STEPS)
@@ -250,7 +256,7 @@ def upgrade_search(search: Stored, folder: Path) -> Stored:
     added = _lacked_by_both(search["settings"])
     search["settings"] |= search["lacked"] | added
     bindings = {re.sub(r"^(?=Horizon\.)", "training.", name): value for name, value in added.items()}
-    search["lacked"] |= {name: value for name, value in bindings.items() if value is not None}
+    search["lacked"] |= {name: value for name, value in bindings.items() if value is not None} | _unnamed_array(search)
     for number, trial in enumerate(search["trials"]):
         cause = folder / "trials" / str(number) / "failed.txt"
         if trial["state"] == "failed" and cause.exists() and re.match(rb"exit (-|1: $)", cause.read_bytes()):

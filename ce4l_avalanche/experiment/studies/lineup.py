@@ -107,7 +107,9 @@ class Lineup:
         run = self._of_the_problem().run
         if run.features:
             Path(run.features).mkdir(parents=True, exist_ok=True)
-        layout = open_layout(self.data, run.features, run.split, run.layout, run.label, run.split_column)
+        layout = open_layout(
+            self.data, run.features, run.split, run.layout, run.label, run.split_column, run.feature_key
+        )
         request = Request(f"{self.encoder}") if self.fps is None else Request(f"{self.encoder}", fps=self.fps)
         done = extract_features(layout, request, run.device)
         raise_problems(done.problems)

@@ -6,9 +6,9 @@ import shutil
 from types import SimpleNamespace
 
 import h5py
-import lmdb
 import numpy as np
 import pytest
+import scipy.io
 import torch
 from safetensors.numpy import save_file
 
@@ -16,28 +16,30 @@ from ce4l_avalanche import InputError
 from ce4l_avalanche.data import FeatureFile
 from ce4l_avalanche.data.features import cache
 from ce4l_avalanche.data.features.containers import open_features
+from ce4l_avalanche.data.layouts import open_layout
 from ce4l_avalanche.experiment import load_run
 
+from containers import by_frame, take_out, write_hdf5, write_lmdb, write_matlab_7_3
 from helpers import SCENARIOS, run_arguments
 
 
-def write_lmdb(path, frames):
-    with lmdb.open(str(path), map_size=2**26) as store, store.begin(write=True) as writing:
-        for key, row in frames.items():
-            writing.put(key.encode(), row if isinstance(row, bytes) else row.astype(np.float32).tobytes())
+def with_links(root, arrays):
+    names = {f"blobs/{n}": rows for n, rows in enumerate(arrays.values())}
+    links = {
+        f"{top}{name}": h5py.SoftLink(f"/blobs/{n}") for n, name in enumerate(arrays) for top in ("train/", "all/")
+    }
+    write_hdf5(root / "features.h5", names | links | {"train/root": h5py.SoftLink("/")})
 
 
-def write_hdf5(path, arrays):
-    with h5py.File(path, "w") as file:
-        file.update(arrays)
+def with_leftovers(root, arrays):
+    write_hdf5(root / "features/all.h5", arrays)
+    (root / "features/__MACOSX").mkdir()
+    for name in ("._all.h5", "__MACOSX/._all.h5", "Thumbs.db", "~$all.h5", "all.h5:Zone.Identifier", "._t0_ego0.npy"):
+        (root / "features" / name).write_bytes(bytes(64))
 
 
 def each(suffix, write):
     return lambda root, arrays: [write(root / "features" / f"{name}{suffix}", rows) for name, rows in arrays.items()]
-
-
-def by_frame(arrays, pattern="{}_frame_{:010d}.jpg", first=1):
-    return {pattern.format(name, n): row for name, rows in arrays.items() for n, row in enumerate(rows, first)}
 
 
 CONTAINERS = {
@@ -53,19 +55,36 @@ CONTAINERS = {
     "one dictionary": lambda root, a: torch.save(
         {f"{n}.mp4": torch.tensor(r) for n, r in a.items()}, root / "features.pt"
     ),
+    "matlab each": each(".mat", lambda path, rows: scipy.io.savemat(path, {"X": rows}, do_compression=True)),
+    "matlab 7.3 each": each(".mat", lambda path, rows: write_matlab_7_3(path, {"features": rows, "t": rows[:, :1]})),
+    "one matlab": lambda root, arrays: scipy.io.savemat(root / "features.mat", arrays),
+    "npz with times": each(".npz", lambda path, rows: np.savez(path, rows[:, :2], features=rows)),
+    "groups with extras": lambda root, a: write_hdf5(
+        root / "features.h5",
+        {f"test/{n}/{k}": v for n, r in a.items() for k, v in (("features", r), ("picks", r[:, 0]))},
+    ),
+    "a dictionary for each video": lambda root, a: torch.save(
+        {n: {"features": torch.tensor(r), "mask": torch.ones(3)} for n, r in a.items()}, root / "features.pt"
+    ),
+    "links": with_links,
+    "leftovers": with_leftovers,
+    "a store for each video": lambda root, a: [
+        write_hdf5(root / f"features/shard{n}.h5", {name: a[name]}) for n, name in enumerate(a)
+    ],
+    "lmdb without padding": lambda root, arrays: write_lmdb(root / "features", by_frame(arrays, "{}_{}")),
     "lmdb": lambda root, arrays: write_lmdb(root / "features", by_frame(arrays)),
     "lmdb from 0": lambda root, arrays: write_lmdb(root / "features.lmdb", by_frame(arrays, "{}/{:06d}", 0)),
 }
 
 
-def take_out(folder):
-    arrays = {file.stem: np.load(file) for file in sorted((folder / "features").iterdir())}
-    for file in (folder / "features").iterdir():
-        file.unlink()
-    return arrays
-
-
 @pytest.mark.parametrize("container", CONTAINERS)
+def test_every_container_gives_the_same_rows(own, container):
+    CONTAINERS[container](own, arrays := take_out(own))
+    found = {video.name: open_features(video.features)[:] for video in open_layout(own).videos()}
+    np.testing.assert_equal(found, arrays)
+
+
+@pytest.mark.parametrize("container", ["one npz", "hdf5 groups", "matlab 7.3 each", "lmdb"])
 @pytest.mark.slow
 def test_every_container_gives_the_same_samples(data, own, ce4l, container):
     CONTAINERS[container](own, take_out(own))
@@ -120,11 +139,11 @@ def without_frames(arrays):
 FAULTS = {
     "not one plain array": lambda root, a: torch.save(dict.fromkeys(a, Bomb()), root / "features.pt"),
     "damaged or not": each(".npz", lambda path, rows: np.savez(path, np.array([Bomb()]))),
-    "holds 2: rgb, flow": each(".npz", lambda path, rows: np.savez(path, rgb=rows, flow=rows)),
+    "but holds rgb, flow": each(".npz", lambda path, rows: np.savez(path, rgb=rows, flow=rows)),
     r"shape \[2, ": each(".npz", lambda path, rows: np.savez(path, np.stack([rows, rows]))),
     "both hold the video": lambda root, a: [write_hdf5(root / f"features/{kind}.h5", a) for kind in ("rgb", "flow")],
     "NaN or infinite": lambda root, a: write_hdf5(root / "features.h5", a | {"t0_ego0": a["t0_ego0"] * np.inf}),
-    "feature file is missing": lambda root, a: write_hdf5(root / "features.h5", dict(list(a.items())[1:])),
+    "no features for 1 video": lambda root, a: write_hdf5(root / "features.h5", dict(list(a.items())[1:])),
     "truncated, damaged": lambda root, a: (write_hdf5(root / "features.h5", a), truncate(root / "features.h5")),
     "LMDB is truncated": lambda root, a: (
         write_lmdb(root / "features", by_frame(a)),
@@ -134,7 +153,7 @@ FAULTS = {
     "astype": lambda root, a: write_lmdb(
         root / "features", {k: row.astype(float).tobytes() for k, row in by_frame(a).items()}
     ),
-    "leading zeros": lambda root, a: write_lmdb(root / "features", by_frame(a, "{}/{}")),
+    "are one frame": lambda root, a: write_lmdb(root / "features", by_frame(a, "{}/{}") | by_frame(a, "{}/{:03d}")),
     "not raw float32": lambda root, a: write_lmdb(root / "features", dict.fromkeys(by_frame(a), pickle.dumps(Bomb()))),
 }
 

@@ -106,7 +106,8 @@ def test_code_from_a_hub_is_never_run(tmp_path):
         json.dumps({"model_type": "theirs", "auto_map": {"AutoConfig": "code.Config", "AutoModel": "code.Model"}})
     )
     (tmp_path / "code.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
-    with pytest.raises(InputError, match="custom code"):
+    (tmp_path / "preprocessor_config.json").write_text("{}")
+    with pytest.raises(InputError, match="needs code from its hub"):
         load_encoder(f"hf/{tmp_path}")
     assert not (tmp_path / "ran").exists()
 

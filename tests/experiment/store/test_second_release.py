@@ -55,6 +55,15 @@ def test_a_finished_run_predicts_and_is_scored_again(name, data, awkward, tmp_pa
     finish(ce4l, folder, data, stored)
 
 
+def test_a_stored_run_still_takes_arr_0_of_several_arrays(own, tmp_path, ce4l):
+    for file in list((own / "features").iterdir()):
+        np.savez(file.with_suffix(".npz"), np.load(file), times=np.arange(3))
+        file.unlink()
+    folder = shutil.copytree(STORED / "stopped/ranpac", tmp_path / "run")
+    finish(ce4l, folder, own, results(folder, "unbroken.json"))
+    assert load_run(STORED / "finished/ncm").predict(own / "features/t0_ego2.npz")[0]["label"]
+
+
 @pytest.mark.parametrize("name", names("stopped"))
 def test_a_stopped_run_ends_as_the_unbroken_one(name, data, awkward, tmp_path, ce4l):
     data = awkward if name.startswith("awkward") else data

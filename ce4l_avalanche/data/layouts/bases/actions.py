@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from ....errors import InputError, require_choice, require_range
 from ....files import read_lines
 from ... import derived
-from ...features.lazy import is_lmdb, lmdb_prefix
+from ...features.lmdb_rows import is_lmdb, lmdb_prefix
 from ...records import SPLITS, FeatureFile, Records, Segment, Video, Window
 from .published import ClipsOnly, with_both_splits
 
@@ -99,7 +99,8 @@ class ActionTables(ClipsOnly):
         if is_lmdb(self._lmdb) or not (video.features.path.exists() or video.footage.exists()):
             prefix = is_lmdb(self._lmdb) and lmdb_prefix(self._lmdb, name)
             if prefix or not video.features.path.exists():
-                video = replace(video, features=FeatureFile(self._lmdb, key=prefix or f"{name}_frame_"))
+                file = FeatureFile(self._lmdb, key=prefix or f"{name}_frame_", reading=self.reading)
+                video = replace(video, features=file)
         return self.described(video)
 
     @cached_property

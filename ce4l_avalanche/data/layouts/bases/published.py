@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from ....errors import InputError, UnavailableError
-from ...features.lazy import is_lmdb
+from ...features.lmdb_rows import is_lmdb
+from ...finding import listing, spellings
 from ...layout import Layout
 from ...records import Item, Query, Records, Timeline, Video, Window
 from ...text.fields import split_name, view_name
@@ -51,7 +52,10 @@ class Published(Layout):
         path = next(
             (folder / "videos.csv" for folder in (self.root, self.download) if (folder / "videos.csv").exists()), None
         )
-        return {row.text("video"): row for row in read_table(path, ["video"])} if path else None
+        if path is None:
+            return None
+        rows = read_table(path, ["video"])
+        return {spellings(row.text("video"))[-1]: row for row in rows}
 
     def use_split_column(self, column: str) -> None:
         """A `column` of videos.csv."""
@@ -63,7 +67,7 @@ class Published(Layout):
         """The video with whatever its row of videos.csv says. None if there is such a file and it lacks the video."""
         if self._table is None:
             return video
-        row = self._table.get(video.name) or self._table.get(Path(video.name).name)
+        row = self._table.get(name := spellings(video.name)[-1]) or self._table.get(Path(name).name)
         self._example = video.name
         if row is None:
             return None
@@ -92,7 +96,9 @@ class Published(Layout):
     def lmdbs(self, wanted: Callable[[str], object]) -> list[Path]:
         """Those with a `wanted` name: in --features, or else in the download, up to three folders down."""
         tops = [self.features_root] if self._features_given else [self.root, self.download]
-        folders = [found.parent for top in tops for depth in range(4) for found in top.glob("*/" * depth + "data.mdb")]
+        folders = [
+            file.parent for top in tops for depth in range(4) for file in listing(top, "*/" * depth + "data.mdb")
+        ]
         return [folder for folder in dict.fromkeys(folders) if is_lmdb(folder) and wanted(folder.name)]
 
 

@@ -13,6 +13,7 @@ from ....errors import InputError, UnavailableError, require_choice
 from ....files import read_json, read_lines
 from ...derived import ANTICIPATION_GAP_SECONDS, PLAN_STEPS, Candidate, checked_pairs, clip_span, context_span, windows
 from ...features.finder import FeatureFinder
+from ...finding import listing, matching
 from ...layout import PAPER_STRIDE, Layout
 from ...questions import build_questions
 from ...records import SPLITS, FeatureFile, Item, Pair, Question, Records, Segment, Span, Timeline, Video, Window
@@ -66,10 +67,10 @@ class EgoExoLearnBenchmarks(Layout):
     def _folder(self, name: str) -> Path:
         """A downloaded folder: below the features' root or one level further down, or that root itself."""
         root = self.features_root
-        found = [root / name, *sorted(root.glob(f"*/{name}"))]
+        found = [root / name, *listing(root, f"*/{name}")]
         if root.name in (name, name.partition("/")[0]):
             found.append(root.parent / name)
-        if root != self.root and "/" not in name and any(root.glob("*.pt")) and root.name not in (I3D, CLIP):
+        if root != self.root and "/" not in name and any(matching(root, "*.pt")) and root.name not in (I3D, CLIP):
             found.append(root)
         return next((folder for folder in found if folder.is_dir()), found[0])
 
@@ -83,7 +84,7 @@ class EgoExoLearnBenchmarks(Layout):
     def _meta(self) -> dict[str, tuple[Video, int]]:
         path, footage = self.root / META, self._folder("videos")
         features = FeatureFinder(
-            self.features_folder, (".npy", ".pt") if self.extracted.extraction else (".pt", ".npy")
+            self.features_folder, self.reading, (".npy", ".pt") if self.extracted.extraction else (".pt", ".npy")
         )
         meta = {}
         try:
@@ -127,7 +128,7 @@ class EgoExoLearnBenchmarks(Layout):
 
     def timelines(self) -> Records[Timeline]:
         folder = self._annotations(SEGMENTATION)
-        features = FeatureFinder(self._folder(I3D), (".pt", ".npy"))
+        features = FeatureFinder(self._folder(I3D), self.reading, (".pt", ".npy"))
         classes = ["background", *self._step_names()]
         ids = {str(number): number for number in range(len(classes))}
         entries, overlaps = read_bundles(
@@ -217,7 +218,7 @@ class EgoExoLearnBenchmarks(Layout):
     def pairs(self) -> Records[Pair]:
         folder, ego, exo = self._annotations(SKILL), self._folder(SKILL_EGO), self._folder(SKILL_EXO)
         references = {
-            group: tuple(Span(FeatureFile(path)) for path in sorted((exo / group).glob("*.npz")))
+            group: tuple(Span(FeatureFile(path, reading=self.reading)) for path in listing(exo / group, "*.npz"))
             for _, group in set(SKILL_ACTIONS.values())
         }
         items = []
@@ -231,7 +232,8 @@ class EgoExoLearnBenchmarks(Layout):
                     if unknown := [action for action in actions if action not in SKILL_ACTIONS]:
                         raise InputError(f"{where}: unknown action id {unknown[0]!r}. Use {', '.join(SKILL_ACTIONS)}.")
                     task, group = SKILL_ACTIONS[actions[0]]
-                    better, worse = (Span(FeatureFile(ego / f"{clip}.npz"), where=where) for clip in clips)
+                    files = (FeatureFile(ego / f"{clip}.npz", reading=self.reading) for clip in clips)
+                    better, worse = (Span(file, where=where) for file in files)
                     items.append(Pair(task, "ego", split, better, worse, references[group]))
         return replace(checked_pairs(items, self.problems), official=True)
 

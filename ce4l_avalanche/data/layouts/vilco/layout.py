@@ -5,14 +5,14 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from ....errors import InputError, UnavailableError
 from ...features.facts import facts_of
-from ...features.finder import MAX_STORES, FeatureFinder
-from ...features.lazy import is_lmdb, lmdb_prefix
+from ...features.finder import FeatureFinder
+from ...features.lmdb_rows import is_lmdb, lmdb_prefix
+from ...finding import listing
 from ...questions import in_words, moment_queries
 from ...records import FeatureFile, Query, Records, Segment, Span, Video
 from ...text.verbs import narrate_by_their_words
@@ -38,7 +38,7 @@ PUBLISHED_MQ = _PUBLISHED.format("an r1x@0.5", 29.6, 21.2, "ViLCo's code may wei
 def _find(root: Path, name: str) -> Path | None:
     """In the folder, in Ego4D's annotations/, or where ViLCo's repository keeps it."""
     places = ("", "annotations/", "v2/annotations/", "ego4d_data/*/", "NLQ/ego4d_data/*/", "data/*/", "MQ/data/*/")
-    return next((path for place in places for path in sorted(root.glob(place + name))), None)
+    return next((path for place in places for path in listing(root, place + name)), None)
 
 
 def _note_of_other_tasks(records: Records[Query], published: int) -> list[str]:
@@ -96,11 +96,10 @@ class ViLCo(ClipsOnly):
     def _source(self, clips: Sequence[Clip], in_lmdb: bool) -> Path:
         """Where the video features are. NLQ's come as an LMDB and MQ's as files, which settles a tie."""
         top = self.features_folder
-        inside = sorted(islice(top.iterdir(), MAX_STORES + 1)) if top.is_dir() and not is_lmdb(top) else []
-        folders = [path for path in inside if path.is_dir()] if len(inside) <= MAX_STORES else []
+        folders = list(filter(Path.is_dir, listing(top)))
         some = [clip.name for clip in clips[:: max(1, len(clips) // 10)]]
         stores = [store for store in self.lmdbs(bool) if any(lmdb_prefix(store, name) for name in some)]
-        with_files = [folder for folder in (top, *folders) if any(any(folder.glob(f"{name}.*")) for name in some)]
+        with_files = [folder for folder in (top, *folders) if any(listing(folder, f"{name}.*") for name in some)]
         found = (stores or with_files) if in_lmdb else (with_files or stores)
         if len(found) > 1:
             raise InputError(f"{found[0]} and {found[1]} both hold these clips. Point --features at the video's.")
@@ -109,8 +108,13 @@ class ViLCo(ClipsOnly):
     def _videos(self, clips: Sequence[Clip], in_lmdb: bool) -> tuple[dict[str, Video | None], dict[str, float]]:
         """By clip: the video, and its rows a second. The rows span the clip, however many they are."""
         source = self._source(clips, in_lmdb)
-        finder = FeatureFinder(source, (".pt", ".npy"))
-        files = {c.name: FeatureFile(source, key=c.name) if is_lmdb(source) else finder.find(c.name) for c in clips}
+        finder = FeatureFinder(source, self.reading, (".pt", ".npy"))
+        files = {
+            clip.name: FeatureFile(source, key=clip.name, reading=self.reading)
+            if is_lmdb(source)
+            else finder.find(clip.name)
+            for clip in clips
+        }
         facts = facts_of(files.values(), self.root)
         known = [clip for clip in clips if clip.seconds and files[clip.name] in facts]
         shapes = [(clip, facts[files[clip.name]]) for clip in known]

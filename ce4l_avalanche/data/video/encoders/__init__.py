@@ -10,11 +10,18 @@ from ....parts import parameters
 from .base import Encoder
 from .hugging_face import HuggingFaceEncoder
 from .images import OpenClipEncoder, TimmEncoder
+from .published import EgoVLPv2Encoder, VideoMAEv2Encoder
 from .torchvision_video import TorchvisionEncoder
 
 FindClass = Callable[[str, str], object]
 """(module, name) -> the user's class. Whoever calls decides whether that may import the module."""
-_LIBRARIES = {"timm": TimmEncoder, "hf": HuggingFaceEncoder, "torchvision": TorchvisionEncoder}
+_LIBRARIES = {
+    "timm": TimmEncoder,
+    "hf": HuggingFaceEncoder,
+    "torchvision": TorchvisionEncoder,
+    "egovlpv2": EgoVLPv2Encoder,
+    "videomaev2": VideoMAEv2Encoder,
+}
 
 
 def weights_digest(weights: Path | None) -> str | None:
@@ -49,7 +56,7 @@ def _users_encoder(name: str, weights: Path | None, find_class: FindClass | None
 
 
 def load_encoder(name: str, weights: Path | None = None, find_class: FindClass | None = None) -> Encoder:
-    """`name` is timm/, hf/ or torchvision/ and a model, open_clip's MODEL[:TAG], or MODULE:CLASS.
+    """`name` is one of the `_LIBRARIES` with a slash and a model, open_clip's MODEL[:TAG], or MODULE:CLASS.
 
     It never falls back to random weights.
     """
@@ -61,10 +68,17 @@ def load_encoder(name: str, weights: Path | None = None, find_class: FindClass |
     except InputError:
         raise
     except Exception as error:  # The hubs, the file formats and the libraries all raise their own kinds.
+        if "trust_remote_code" in str(error):
+            raise InputError(
+                f"{name} needs code from its hub, which is never run. Wrap the model in an Encoder of your own. "
+                "For VideoMAEv2, write videomaev2/vit_b with --weights FILE."
+            ) from None
+        if weights is not None or Path(model or name).is_dir():
+            raise InputError(f"Cannot load {name} from {weights or 'its folder'}: {first_line(error)}") from None
         cure = (
             "give its folder as hf/FOLDER" if library == "hf" else "give a state dict of this model with --weights FILE"
         )
         raise InputError(
-            f"Cannot load the weights of {name} from {weights or 'their source'} ({first_line(error)}). "
+            f"Cannot load the weights of {name} from their source ({first_line(error)}). "
             f"Check the name and the connection, or {cure}."
         ) from None

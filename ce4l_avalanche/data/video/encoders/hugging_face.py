@@ -1,5 +1,6 @@
 """Image and video models from transformers. No code from a hub is ever run."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +10,13 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ....errors import InputError
+from ....errors import InputError, some
+from ...finding import listing, what_lies_in
 from ..pictures import Picture, Scaler
 from ..preprocessing import Preprocessing
 from .base import Encoder
 
-_WINDOW_SETTINGS = {"xclip": "num_frames", "videomae": "num_frames", "timesformer": "num_frames"}
+_WINDOW_SETTINGS = dict.fromkeys(["xclip", "videomae", "timesformer", "vivit"], "num_frames")
 _WINDOW_SETTINGS["vjepa2"] = "frames_per_clip"
 """The families of video model, each with the setting of its configuration that holds its number of frames."""
 _INTERPOLATIONS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "area"}
@@ -22,34 +24,59 @@ _INTERPOLATIONS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "
 
 
 def _sides(size: Any) -> tuple[int, int]:
-    return (size.shortest_edge, size.shortest_edge) if size.shortest_edge else (size.height, size.width)
+    return (size["shortest_edge"],) * 2 if size.get("shortest_edge") else (size["height"], size["width"])
 
 
 def _preprocessing_of(processor: Any) -> Preprocessing:
     resize = _sides(processor.size)
     size = _sides(processor.crop_size) if getattr(processor, "do_center_crop", False) else resize
-    mode = "cover" if processor.size.shortest_edge else "squash"
+    mode = "cover" if processor.size.get("shortest_edge") else "squash"
     if crop_share := getattr(processor, "crop_pct", None):  # ConvNeXt's processor, which ResNet uses too.
         if size[0] < 384:
             resize = (int(size[0] / crop_share), int(size[1] / crop_share))
         else:
             mode = "squash"
     normalises = getattr(processor, "do_normalize", True)
+    mean, std = np.array([processor.image_mean, processor.image_std] if normalises else [[0.0], [1.0]])
+    if getattr(processor, "offset", False):  # ViViT's first takes the pixels to [-1, 1].
+        scale = 255 * processor.rescale_factor
+        mean, std = (mean + 1) / scale, std / scale
     return Preprocessing(
         size=size,
         resize=resize,
         mode=mode,  # type: ignore[arg-type]
         interpolation=_INTERPOLATIONS.get(int(processor.resample), "bicubic"),
-        mean=processor.image_mean if normalises else (0.0,),
-        std=processor.image_std if normalises else (1.0,),
+        mean=tuple(mean.tolist()),
+        std=tuple(std.tolist()),
     )
+
+
+def _require_files(folder: Path) -> None:
+    needed = {"config.json": "config.json", "preprocessor_config.json": "*processor_config.json"}
+    for name, pattern in needed.items():
+        if not listing(folder, pattern):
+            raise InputError(
+                f"{folder}: has no {name}. Copy it from the model that this was trained from. {what_lies_in(folder)}"
+            )
+
+
+def _require_same_network(name: str, model: Any, report: dict[str, Any]) -> None:
+    """The weights may have a classifier or a decoder on top, but no more layers of the kinds that the model has."""
+    if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
+        raise InputError(f"hf/{name}: its weights lack {some(missing, 3)}. Restore them, or their config.json.")
+    if mismatched := sorted(key for key, *_ in report["mismatched_keys"]):
+        raise InputError(f"hf/{name}: its weights have other sizes than config.json says: {some(mismatched, 3)}.")
+    kinds = {re.sub(r"\d+", "#", key) for key in model.state_dict()}
+    extra = (key.removeprefix(f"{model.base_model_prefix}.") for key in report["unexpected_keys"])
+    if deeper := sorted(key for key in extra if re.sub(r"\d+", "#", key) in kinds):
+        raise InputError(f"hf/{name}: its weights are of a deeper network than config.json says: {some(deeper, 3)}.")
 
 
 class HuggingFaceEncoder(Encoder):
     """A hub name or a folder. The features are:
 
     X-CLIP, CLIP, SigLIP: the embedding that is matched with text. VideoMAE, V-JEPA 2: the mean of the last layer's
-    tokens. TimeSformer: its class token. Other image models: the pooled output, or else the class token.
+    tokens. TimeSformer, ViViT and image models: the pooled output, or else the class token.
     """
 
     def __init__(self, name: str, weights: Path | None) -> None:
@@ -60,19 +87,22 @@ class HuggingFaceEncoder(Encoder):
         super().__init__()
         if weights is not None:
             raise InputError(f"hf/{name} brings its own weights. For local ones, write hf/FOLDER, with no --weights.")
+        if Path(name).is_dir() or Path(name).is_absolute() or name.startswith("."):
+            _require_files(Path(name))
         model, report = transformers.AutoModel.from_pretrained(
-            name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+            name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True, ignore_mismatched_sizes=True
         )
+        _require_same_network(name, model, report)
         self.model: Any = model
         self._family = model.config.model_type
         # A classifier's checkpoint has no pooler, which transformers then fills with random numbers.
         self._has_pooler = not any(key.startswith("pooler.") for key in report["missing_keys"])
-        if missing := [key for key in report["missing_keys"] if not key.startswith("pooler.")]:
-            raise KeyError(f"it lacks {min(missing)}")
+        if self._family == "vit_mae":
+            model.config.mask_ratio = 0.0
 
         if self._family in _WINDOW_SETTINGS:
             self.window = getattr(getattr(model.config, "vision_config", model.config), _WINDOW_SETTINGS[self._family])
-            self.fixed_window = self._family in ("xclip", "videomae")
+            self.fixed_window = self._family in ("xclip", "videomae", "vivit")
         loader = transformers.AutoVideoProcessor if self._family == "vjepa2" else transformers.AutoImageProcessor
         processor = loader.from_pretrained(name, trust_remote_code=False)
         self.preprocessing = _preprocessing_of(processor)
@@ -100,6 +130,11 @@ class HuggingFaceEncoder(Encoder):
             return self.model.get_vision_features(pixels).mean(1)
         if hasattr(self.model, "get_image_features"):
             return self.model.get_image_features(pixel_values=pixels).pooler_output
+        if self._family == "vit_mae":  # It would shuffle the patches, with torch's generator.
+            in_order = torch.arange(self.model.embeddings.patch_embeddings.num_patches, device=pixels.device).expand(
+                len(pixels), -1
+            )
+            return self.model(pixel_values=pixels, noise=in_order).last_hidden_state[:, 0]
         output = self.model(pixel_values=pixels)
         if self._family == "videomae":
             return output.last_hidden_state.mean(1)

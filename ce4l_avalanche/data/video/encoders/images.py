@@ -1,5 +1,6 @@
 """Image encoders from timm and open_clip."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ....errors import InputError, suggest
+from ....weights import USUAL_PLACES, Weights
 from ..preprocessing import Preprocessing
 from .base import Encoder
 
@@ -23,12 +25,12 @@ class TimmEncoder(Encoder):
         if not timm.is_model(name):
             raise InputError(f"timm has no model {name!r}.{suggest(name, timm.list_models())}")
         model: Any = timm.create_model(name, pretrained=weights is None)
+        with_classifier = set(model.state_dict())
         model.reset_classifier(0)
         if weights is not None:
-            # The file may or may not hold a classifier. Every other weight must be there.
-            state = timm.models.load_state_dict(str(weights), weights_only=True)
-            if missing := model.load_state_dict(state, strict=False).missing_keys:
-                raise KeyError(f"the file lacks {missing[0]}")
+            classifier = "|".join(map(re.escape, with_classifier - set(model.state_dict())))
+            places = ("state_dict_ema", "model_ema", *USUAL_PLACES)  # timm's own order.
+            Weights(weights, f"timm's {name}", places).load(model, unused=classifier)
             if "." not in name:
                 tagged = f"{name}.{model.pretrained_cfg.get('tag', 'TAG')}"
                 self.assumption = f"the weights take the size and statistics of timm/{tagged}; name a tag to choose"
@@ -50,6 +52,21 @@ class TimmEncoder(Encoder):
         return self.model(pixels)
 
 
+def _with_weights(name: str, options: dict[str, Any], path: Path) -> Any:
+    """The image tower, from a file that may also have the text tower, or be of another picture size."""
+    import open_clip
+
+    weights = Weights(path, f"open_clip's {name}")
+    model = open_clip.create_model(name, **options | {"pretrained": None, "pretrained_text": False})
+    weights.tensors = open_clip.convert.convert_state_dict(model, weights.tensors)
+    for key in [key for key in weights.tensors if key.endswith("visual.positional_embedding")]:
+        resized = {"visual.positional_embedding": weights.tensors[key]}
+        open_clip.model.resize_pos_embed(resized, model)
+        (weights.tensors[key],) = resized.values()
+    weights.load(model.visual)
+    return model.visual
+
+
 class OpenClipEncoder(Encoder):
     """The image tower of an open_clip model. A ViT gives its channels before the projection, as in EgoExoLearn."""
 
@@ -63,7 +80,10 @@ class OpenClipEncoder(Encoder):
             options = self._options(name, tag, weights)
         elif weights is not None:
             raise InputError(f"{name} brings its own weights. Leave out --weights.")
-        self.model = open_clip.create_model(name, require_pretrained=True, **options).visual
+        if weights is None or weights.suffix == ".npz":  # That is big_vision's form, which open_clip converts.
+            self.model = open_clip.create_model(name, require_pretrained=True, **options).visual
+        else:
+            self.model = _with_weights(name, options, weights)
         if isinstance(self.model, open_clip.transformer.VisionTransformer):
             self.model.proj = None
 

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-import torch
 import torchvision
 from torch import Tensor, nn
 
 from ....errors import InputError
+from ....weights import Weights
 from ..preprocessing import Preprocessing
 from .base import Encoder
 
@@ -33,9 +33,7 @@ class TorchvisionEncoder(Encoder):
             if hasattr(self.model, classifier):
                 setattr(self.model, classifier, nn.Identity())
         if weights is not None:
-            state = torch.load(weights, map_location="cpu", weights_only=True)
-            if missing := self.model.load_state_dict(state, strict=False).missing_keys:
-                raise KeyError(f"the file lacks {missing[0]}")
+            Weights(weights, f"torchvision's {name}").load(self.model)
             if not tag:
                 self.assumption = f"the weights take the size and statistics of {name}:{published.name}"
 
