@@ -104,13 +104,23 @@ class ContinualRecognition(ClipBenchmark):
         odds = [sign * getattr(predicted, "odds", 0.0) for predicted in predictions]
         return detection_scores(odds, [self.classes[target] == positive for target in targets])
 
+    def _class_counts(self) -> Counter[str]:
+        """Of the training samples, with those of the runs that this one goes on from."""
+        counts = Counter(self.earlier.info.get("class_counts", {}) if self.earlier else {})
+        new = (rows for task, rows in self.rows["train"].items() if not (self.earlier and task in self.earlier.tasks))
+        return counts + Counter(self.classes[self.items[row].label] for rows in new for row in rows)
+
+    def prediction_info(self) -> Info:
+        counts = {"class_counts": dict(self._class_counts())} if self._class_weights == "balanced" else {}
+        return super().prediction_info() | counts
+
     @cached_property
     def _weights(self) -> Tensor | None:
         """[classes]"""
         if self._class_weights is None:
             return None
         if self._class_weights == "balanced":
-            counts = Counter(self.classes[self.items[row].label] for row in self.training_rows())
+            counts = self._class_counts()
             weights = {name: counts.total() / (len(counts) * count) for name, count in counts.items()}
         elif isinstance(self._class_weights, Mapping):
             weights = {str(name): weight for name, weight in self._class_weights.items()}
@@ -119,6 +129,8 @@ class ContinualRecognition(ClipBenchmark):
         for name, weight in weights.items():
             require_choice("A class in class_weights", name, self.classes)
             require_range(0, **{f"The weight of {name!r}": weight})
+        if not any(weights.get(name, 1) for name in self.classes):
+            raise InputError("Every class has the weight 0, so nothing would be learned. Raise one.")
         return torch.tensor([float(weights.get(name, 1)) for name in self.classes])
 
     def model_arguments(self) -> dict[str, Any]:

@@ -40,6 +40,8 @@ def spellings(video: str) -> list[str]:
 
 def what_lies_in(folder: Path) -> str:
     """A sentence for a message about a lookup that failed."""
+    if folder.is_file():
+        return f"{folder.name} is a file, and no folder. An LMDB too must be a folder, with its data.mdb."
     if not folder.is_dir():
         above = next((parent for parent in folder.absolute().parents if parent.is_dir()), None)
         return "There is no such folder." + (f" {what_lies_in(above)}" if above else "")
@@ -98,7 +100,7 @@ class FileFinder:
             by_name: dict[str, list[Path]] = defaultdict(list)
             self._listings[folder] = by_name
             for path in listing(folder) + self._hidden(folder):
-                for key in {_folded(path.name), _folded(path.stem)}:
+                for key in {_folded(path.name), *map(_folded, spellings(path.stem))}:
                     by_name[key].append(path)
         return self._listings[folder]
 

@@ -127,7 +127,7 @@ def _verdict(rows: Sequence[Row], ranking: Ranking | None, metric: str, digits: 
     behind = {key: gap for key, gap in ranking.gaps.items() if key not in ranking.level}
     unsure = [labels[key] for key, gap in behind.items() if gap.interval is None]
     clear = [(abs(gap.mean or 0), labels[key]) for key, gap in behind.items() if gap.interval]
-    sentences = [f"{labels[ranking.best]} has the best {metric}."]
+    sentences = [f"{labels[ranking.best]} has the best {metric.removesuffix('.')}."]
     if level:
         sentences.append(f"These runs cannot tell it from {_some(level)}.")
     if clear:
@@ -135,7 +135,10 @@ def _verdict(rows: Sequence[Row], ranking: Ranking | None, metric: str, digits: 
         nearest += ", the nearest of those that it beats" if len(clear) > 1 else ""
         sentences.append(f"It is {lead:.{digits}f} ahead of {nearest}.")
     if unsure:
-        sentences.append(f"It shares too few runs with {_some(unsure)} to tell: that takes {MIN_PAIRS}.")
+        sentences.append(
+            f"It shares too few runs, of one seed and task order, with {_some(unsure)} to tell. "
+            f"That takes {MIN_PAIRS}, or one that can be paired video by video."
+        )
     return " ".join(sentences)
 
 

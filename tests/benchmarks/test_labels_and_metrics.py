@@ -173,3 +173,12 @@ def test_a_warning_where_training_ends_at_a_constant_guess(data, tmp_path, ce4l,
 def test_no_warning_where_the_last_task_has_one_class(data, tmp_path, ce4l):
     binds = ["--bind=ContinualRecognition.lr=0", "--bind=Run.stream=@ByClass()", "--bind=ByClass.step=1"]
     assert "constant guess" not in ce4l(*run_arguments("recognition", "finetune", data, tmp_path / "run", *binds))
+
+
+def test_balanced_weights_count_the_samples_of_an_earlier_run_too(data, tmp_path, ce4l):
+    balanced = "--bind=ContinualRecognition.class_weights='balanced'"
+    ce4l(*run_arguments("recognition", "ranpac", data, tmp_path / "whole", balanced, "--bind=RanPACPlugin.size=16"))
+    ce4l("run", f"--gin={tmp_path}/whole/config.gin", "--bind=Run.tasks=['a']", f"--out={tmp_path}/first")
+    ce4l("run", f"--from={tmp_path}/first", f"--out={tmp_path}/rest")
+    whole, rest = (results(tmp_path / name, "run.json")["recipe"] for name in ("whole", "rest"))
+    assert len(whole["classes"]) > 3 and whole["model"]["class_weights"] == rest["model"]["class_weights"]

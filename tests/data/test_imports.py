@@ -161,7 +161,18 @@ def test_frames_come_back_as_they_were_written(imported, tmp_path, seed, delimit
 def test_frames_that_are_ambiguous(imported):
     assert "--first-frame" in imported("frames", "1 a\n2 a", code=2)[1]
     assert "line 2: '0' is no new frame" in imported("frames", "0 a\n0 b", code=2)[1]
+    assert imported("frames", ",frame,label\n0,0,a\n1,25,a\n2,50,b")[0] == ["export,0,50,a", "export,50,75,b"]
+    assert "one column named frame" in imported("frames", "time,label\n0,a\n1,b", code=2)[1]
+    assert "a start and an end" in imported("frames", "0 99 a\n100 199 b", code=2)[1]
+    assert "frame 250" in imported("frames", "0 a\n100 b\n250 c", code=2)[1]
     two = "frame,verb,noun\n0,cut,leek\n1,cut,ham\n5,cut,ham"
     assert "'verb' (2), 'noun' (3)" in imported("frames", two, code=2)[1]
     rows, printed = imported("frames", two, "--tier=verb")
     assert rows == ["export,0,2,cut", "export,5,6,cut"] and "3 frames that have no line" in printed
+
+
+def test_two_files_of_one_name_are_not_one_video(tmp_path, ce4l):
+    for folder in (tmp_path / "p1", tmp_path / "p2"):
+        folder.mkdir()
+        (folder / "labels.txt").write_text("0 a\n1 b")
+    assert "folders p1 and p2" in ce4l("import", "frames", *sorted(tmp_path.glob("p?/*")), f"--out={tmp_path}", code=2)

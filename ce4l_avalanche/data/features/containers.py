@@ -70,12 +70,16 @@ def entries_of_store(path: Path) -> Entries:
     return _remembered_entries(path, str(stamp(path)))
 
 
+def has_part(name: str, wanted: str) -> bool:
+    return f"/{wanted}/" in f"/{name}/"
+
+
 def choose_array(names: Sequence[str], asked: str | None, where: str) -> str:
     """Which of one video's arrays has its features. A name may be a path, of which any part counts."""
     if asked == UNNAMED_ARRAY and asked not in names:
         asked = None
     wanted = asked or USUAL_ARRAY
-    called_so = [name for name in names if name == wanted] or [name for name in names if f"/{wanted}/" in f"/{name}/"]
+    called_so = [name for name in names if name == wanted] or [name for name in names if has_part(name, wanted)]
     if len(called_so) == 1:
         return called_so[0]
     if len(names) == 1 and not (asked and names[0]):

@@ -9,7 +9,7 @@ from pathlib import Path
 from ...errors import InputError, some
 from ..finding import SHOWN_FILES, FileFinder, listing, not_found, spellings, what_lies_in
 from ..records import FeatureFile, Reading
-from .containers import SUFFIXES, USUAL_ARRAY, choose_array, entries_of_store
+from .containers import SUFFIXES, USUAL_ARRAY, choose_array, entries_of_store, has_part
 from .lmdb_rows import first_lmdb_key, is_lmdb, lmdb_prefix
 
 MAX_ALIKE = 16
@@ -47,7 +47,12 @@ def _with_its_stores(folder: Path) -> str:
         with suppress(InputError):
             names = [first_lmdb_key(store)] if is_lmdb(store) else list(entries_of_store(store))
             if any(names):
-                return f"{what_lies_in(folder)} In {store.name} are entries such as {some(names, SHOWN_FILES)}."
+                return "".join(
+                    [
+                        f"{what_lies_in(folder)} " * (store != folder),
+                        f"In {store.name} are entries such as {some(names, SHOWN_FILES)}.",
+                    ]
+                )
     return what_lies_in(folder)
 
 
@@ -75,6 +80,7 @@ class FeatureFinder:
             FileFinder(folder, lambda path: path.suffix.lower() in SUFFIXES and not path.is_dir()),
         ]
         self._damage: InputError | None = None
+        self._with_wanted: set[Path] = set()
         self._owners: dict[FeatureFile, str] = {}
 
     @cached_property
@@ -97,6 +103,8 @@ class FeatureFinder:
             except InputError as error:
                 self._damage = self._damage or error
                 continue
+            if any(has_part(key, self._reading.array or USUAL_ARRAY) for key in entries):
+                self._with_wanted.add(store)
             for key, entry in sorted(entries.items(), key=lambda pair: len(pair[0])):
                 for video in _videos_meant_by(key):
                     keys[video][store].setdefault(entry.target or key, key)
@@ -104,14 +112,20 @@ class FeatureFinder:
         return keys
 
     def _choose(self, store: Path, video: str, keys: list[str]) -> str:
-        """Where none has the features' name, what lies at the top comes before what lies in a group."""
-        wanted = f"/{self._reading.array or USUAL_ARRAY}/"
-        if not any(wanted in f"/{key}/" for key in keys):
-            if video in keys or (len(keys) == 1 and "/" not in keys[0]):
-                return video if video in keys else keys[0]
+        """Where any video of a store has an array of the wanted name, or the user names one, all must have it."""
+        asked = self._reading.array
+        if store in self._with_wanted:
+            asked = asked or USUAL_ARRAY
+        if not any(has_part(key, asked or USUAL_ARRAY) for key in keys):
+            unnamed = [key for key in keys if key.count("/") == video.count("/")]
+            if video in keys or len(unnamed) == 1:
+                return video if video in keys else unnamed[0]
             keys = [key for key in keys if key.startswith(f"{video}/")] or keys
-        is_in_its_group = len(keys) == 1 and video not in _videos_meant_by(keys[0].rpartition("/")[2])
-        asked = self._reading.array if len(keys) > 1 or is_in_its_group else None
+        if len(keys) > 1 and all(key.endswith(f"/{video}") for key in keys) and not asked:
+            raise InputError(
+                f"{store}: holds the video {video!r} several times: {some(keys)}. If those are kinds of features, name "
+                f"one with Run.feature_key. If they are other videos, use ids such as {keys[0]!r}."
+            )
         return choose_array(keys, asked, f"{store}, video {video!r}")
 
     def _in_a_store(self, video: str) -> FeatureFile | None:

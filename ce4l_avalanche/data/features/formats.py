@@ -130,7 +130,12 @@ def matlab_entries(path: Path) -> Entries:
     def read(name: str) -> np.ndarray:
         return np.asarray(whole()[name])
 
-    return {name: Entry(shape, partial(read, name)) for name, shape, _ in scipy.io.whosmat(str(path))}
+    return {
+        name: _refused(f"{path}, {name!r}: is a MATLAB {kind}. Save the features as a full matrix of their own.")
+        if kind in ("struct", "cell", "sparse", "char")
+        else Entry(shape, partial(read, name))
+        for name, shape, kind in scipy.io.whosmat(str(path))
+    }
 
 
 READERS: dict[str, Callable[[Path], Entries]] = {

@@ -12,7 +12,7 @@ def _videos(eaf: Any, path: Path, found: Import) -> dict[str, int]:
     """Each linked video, with the milliseconds that it has before the annotations' zero."""
     linked = [media for media in eaf.media_descriptors if not media.get("MIME_TYPE", "").startswith("audio")]
     videos = {found.video(m["MEDIA_URL"], str(path), is_url=True): int(m.get("TIME_ORIGIN", 0)) for m in linked}
-    return videos or {path.stem: 0}
+    return videos or {found.video(str(path.absolute().with_suffix("")), str(path)): 0}
 
 
 def _time_slots(eaf: Any, annotation: str, shared: set[tuple[str, str]]) -> tuple[int | None, int | None]:

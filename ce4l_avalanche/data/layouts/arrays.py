@@ -1,5 +1,6 @@
 """The plainest data: train.npz and test.npz, each with a row of features and a label for every sample."""
 
+import hashlib
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -37,7 +38,8 @@ def _as_text(path: Path, name: str, entries: Entries) -> list[str]:
 class Arrays(ClipsOnly):
     """`train.npz`, `test.npz` and any `val.npz`, each with `features` [N, C] and `labels` [N].
 
-    Any other array of N names or whole numbers is a column, as in videos.csv.
+    Any other array of N names or whole numbers is a column, as in videos.csv. A sample is named by a digest of its
+    row, so a continued run knows it wherever it stands.
     """
 
     name = "arrays"
@@ -81,12 +83,13 @@ class Arrays(ClipsOnly):
             if max((entry.shape or (0,))[0] for entry in entries.values()) > MAX_ROWS:
                 raise InputError(f"{path}: has more than the limit of {MAX_ROWS:,} rows. Split the data set.")
             file = FeatureFile(path, reading=self.reading)
-            columns = self._columns(path, entries, len(open_features(file)))
+            columns = self._columns(path, entries, len(features := open_features(file)))
             for row, cells in enumerate(zip(*columns.values(), strict=True)):
                 others = dict(zip(columns, cells, strict=True))
                 label, where = others.pop(self._label), f"{path}, row {row}"
                 place = others.pop("task", UNNAMED), view_name(others.pop("view", UNNAMED), where), split
-                video = Video(*place, f"{path.stem}/{row}", file, columns=others)
+                name = hashlib.sha256(np.asarray(features[row : row + 1], np.float32).tobytes()).hexdigest()[:12]
+                video = Video(*place, name, file, columns=others)
                 rows.append((label, Segment(*place, video, Span(file, row, row + 1, where=where), None, 0, label)))
         return rows
 
@@ -95,4 +98,4 @@ class Arrays(ClipsOnly):
 
     def segments(self) -> Records[Segment]:
         self.sorts_classes = True
-        return numbered_segments(self._rows, len(self._rows))
+        return numbered_segments(self._rows, len({video.name for video in self.videos()}))

@@ -127,7 +127,7 @@ class OwnData(Layout):
         name = self._as_in_videos_csv(row.text(column))
         if name not in self._videos:
             if name in self._refused:
-                raise InputError(f"video {name!r}: its row in videos.csv must be corrected first.")
+                raise InputError("The rows of the videos named above are checked once those can be read.")
             hint = suggest(name, self._videos) if len(self.problems) < 10 else ""
             raise InputError(f"{row.where}: video {name!r} is not in videos.csv. Add it there.{hint}")
         return self._videos[name]

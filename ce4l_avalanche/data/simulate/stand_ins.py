@@ -13,9 +13,10 @@ from ...messages import progress
 from ..finding import listing
 from ..layout import Layout
 from ..records import FeatureFile, Video
+from ..video.provenance import EXTRACTION_FILE
 from .signals import observe, seeded
 
-LABEL_SUFFIXES = (".csv", ".txt", ".bundle")
+LABEL_SUFFIXES = (".csv", ".txt", ".bundle", ".json")
 CLIP_ROWS = 10
 LMDB_STEP = 15
 """Only every so many frames get a key. With all, Assembly101 would have 38 million."""
@@ -24,7 +25,9 @@ Signal = tuple[Video, np.ndarray, np.ndarray]
 
 
 def copy_labels(source: Path, out: Path) -> None:
-    for file in listing(source, "**/*"):
+    """But for the records of an extraction, which stand-in features must not inherit."""
+    extracted = [record.parent for record in listing(source, f"**/{EXTRACTION_FILE}")]
+    for file in (file for file in listing(source, "**/*") if not any(map(file.is_relative_to, extracted))):
         if file.suffix.lower() in LABEL_SUFFIXES and file.is_file() and out.resolve() not in file.resolve().parents:
             target = out / file.relative_to(source)
             target.parent.mkdir(parents=True, exist_ok=True)

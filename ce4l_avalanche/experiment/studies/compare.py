@@ -14,7 +14,7 @@ from ...errors import InputError, RunError, require_range
 from ...files import read_versioned, write_json, write_text
 from ...messages import log, progress
 from ...reporting.document import Section
-from ...reporting.render import as_frame
+from ...reporting.render import as_frame, as_text
 from ...reporting.report import write_report
 from ..store.folder import RunFolder, read_runs
 from ..store.identity import differing
@@ -140,7 +140,13 @@ class Comparison(Lineup):
             failed = [cell for cell in cells if cell.status() != "finished"]
             sections = write_report(runs, problems, self.out) if len(failed) < len(cells) else []
         if failed:
-            raise RunError(f"Some runs did not finish, and the report lacks them.\n{grid.status_view(failed)}")
+            listed = grid.status_view(failed).rpartition("\n")[0]
+            tables = (
+                [*map(as_text, sections), f"The report in {self.out / 'report'} has those alone."] if sections else []
+            )
+            raise RunError(
+                "\n".join([f"{len(failed)} of {len(cells)} runs did not finish.", listed, "", *tables]).strip()
+            )
         return sections
 
 

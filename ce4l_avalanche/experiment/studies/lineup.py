@@ -189,6 +189,9 @@ class Lineup:
 
     def entries(self) -> list[Entry]:
         """A usual method that does not suit is left out with a note, and one that the user named is refused."""
+        for setting, option in (("Run.seed", "--seeds"), ("Run.memory", "--memory")):
+            if setting in map(_setting, self.binds):
+                raise InputError(f"compare sets {setting} for each run. Give it as {option}, and not with --bind.")
         files = [named_gin("methods", str(name)) for name in _as_list(self.methods or USUAL)]
         if len(set(map(gin_name, files))) < len(files):
             raise InputError("Two of the methods have the same name. Give each once, under a name of its own.")

@@ -51,6 +51,30 @@ def test_the_only_array_is_refused_if_another_was_asked_for(tmp_path, own):
         ContinualRecognition(own, feature_key="flow")
 
 
+@pytest.mark.parametrize(("wanted", "key"), [("rgb", "rgb"), ("features", None)])
+@pytest.mark.parametrize("form", ["{kind}/{video}", "{video}/{kind}"])
+def test_no_video_falls_back_on_another_kind_of_features(own, wanted, key, form):
+    arrays = {form.format(kind=k, video=v): rows for v, rows in take_out(own).items() for k in (wanted, "flow")}
+    del arrays[form.format(kind=wanted, video="t1_ego0")]
+    write_hdf5(own / "features.h5", arrays)
+    with pytest.raises(InputError, match=f"'t1_ego0': is not one plain array named '{wanted}'"):
+        ContinualRecognition(own, feature_key=key)
+
+
+def test_a_continued_run_knows_its_rows_wherever_they_stand(tmp_path, ce4l):
+    write_arrays(tmp_path)
+    (first := tmp_path / "first").mkdir()
+    for name in ("train.npz", "test.npz"):
+        stored = np.load(tmp_path / name)
+        np.savez(first / name, **{key: values[stored["labels"] < 4] for key, values in stored.items()})
+    ce4l(*run_arguments("recognition", "ncm", first, tmp_path / "old"))
+    ce4l(*run_arguments("recognition", "ncm", tmp_path, tmp_path / "whole"))
+    assert "Note: 2 classes are new" in ce4l(
+        "run", f"--from={tmp_path}/old", f"--data={tmp_path}", f"--out={tmp_path}/new"
+    )
+    assert results(tmp_path / "new")["headline"] == results(tmp_path / "whole")["headline"]
+
+
 def test_the_key_reaches_check_the_cache_and_prediction(own, data, tmp_path, ce4l):
     SEVERAL["files"](own, take_out(own))
     assert "recognition: can run" in ce4l("check", own, "--feature-key=flow")
@@ -178,7 +202,7 @@ def test_single_rows_are_cached_and_counted_once_and_keep_their_checksum(tmp_pat
     stored = write_arrays(tmp_path)
     benchmark = ContinualRecognition(tmp_path, stream=ByColumn("site"))
     assert benchmark.samples.values.nbytes == 180 * 16 * 2 and benchmark.tasks in (["0", "1"], ["1", "0"])
-    place = next(n for n, item in enumerate(benchmark.items) if item.video.name == "test/7")
+    place = next(n for n, item in enumerate(benchmark.items) if item.split == "test" and item.span.start == 7)
     assert np.array_equal(benchmark.samples[place][0], np.tile(stored["test"][0][7], (5, 1)))
     five_times, _ = cache.store_spans([item.span for item in benchmark.items], 5, "average")
     assert five_times.checksum == benchmark.samples.checksum

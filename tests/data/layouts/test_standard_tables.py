@@ -98,3 +98,10 @@ def test_captaincook4d_as_downloaded_equals_its_conversion(download):
     ours, theirs = (ContinualRecognition(folder, label="mistake") for folder in (download, converted))
     assert all(np.array_equal(ours.samples[n][0], theirs.samples[n][0]) for n in range(679))
     assert [(s.split, s.label, s.task) for s in ours.items] == [(s.split, s.label, s.task) for s in theirs.items]
+
+
+@pytest.mark.slow
+def test_captaincook4d_can_be_rehearsed(download, tmp_path_factory, ce4l):
+    out = tmp_path_factory.mktemp("simulated")
+    ce4l("simulate", out, f"--annotations={download}", "--dim=2", "--scenario=recognition")
+    assert ContinualRecognition(out).simulated
