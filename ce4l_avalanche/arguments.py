@@ -159,6 +159,36 @@ def make_parser() -> argparse.ArgumentParser:
     add("--question", help="for a video-language run")
     add("--device", choices=["auto", "cpu", "cuda"], default="cpu", help="default: cpu")
 
+    def finished_run(add: Any, out: bool = True) -> None:
+        add("run", type=Path, metavar="RUN", help="the folder of the run")
+        add("--device", choices=["auto", "cpu", "cuda"], default="cpu", help="default: cpu")
+        if out:
+            add("--out", type=Path, required=True, metavar="NEW", help="a folder for the changed run")
+
+    add = command("live", "label a video or a camera as it goes, and print each step as it starts")
+    finished_run(add, out=False)
+    add("source", metavar="SOURCE", help="a video or feature file, or a camera such as /dev/video0")
+    add("--format", metavar="NAME", help="FFmpeg's device for a camera: v4l2, avfoundation or dshow (default: v4l2)")
+    add("--fps", type=float, help="as for predict")
+
+    add = command("teach", "add a class, or examples of one, to a finished run of a method that keeps sums")
+    finished_run(add)
+    add("files", type=Path, nargs="+", metavar="FILE", help="feature files or videos")
+    add("--label", metavar="NAME", help="their class; with --segments, that of the rows that name none")
+    add("--segments", type=Path, metavar="CSV", help="for segmentation: start, end and label, and video if several")
+    add("--skip-gaps", action="store_true", help="learn nothing from what is in no segment (default: background)")
+    add("--fps", type=float, help="as for predict")
+
+    add = command("forget", "take training samples out of such a run")
+    finished_run(add)
+    add("--data", type=Path, required=True, metavar="DIR", help="a data folder that has those samples")
+    add("--where", action="append", required=True, metavar="COLUMN=VALUE", help="which samples; may repeat")
+    add("--features", type=Path, metavar="DIR", help="the features' folder or file, if not in the data folder")
+
+    add = command("merge", "add up such runs, which have learned from different samples")
+    finished_run(add)
+    add("others", type=Path, nargs="+", metavar="RUN", help="the other runs")
+
     add = command("export", "save a finished run as a torch.export program, which runs without this package")
     add("run", type=Path, metavar="RUN", help="the folder of the run")
     add("--out", type=Path, metavar="PATH", help="a .pt2 file, or a folder for model.pt2 (default: RUN)")

@@ -9,7 +9,7 @@ import json
 import sys
 import warnings
 from collections.abc import Sequence
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
@@ -124,6 +124,35 @@ def _predict(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _edit(arguments: argparse.Namespace) -> int:
+    from .experiment.serving.learner import new_folder
+    from .experiment.serving.predict import load_run
+
+    new_folder(arguments.out)
+    run = load_run(arguments.run, arguments.imports, arguments.device)
+    if arguments.command == "teach":
+        run.teach(**_given(arguments, "label", "files", "segments", "fps", "skip_gaps"))
+    elif arguments.command == "forget":
+        run.forget(arguments.data, arguments.where, arguments.features)
+    else:
+        run.merge(arguments.others)
+    run.save(arguments.out)
+    print(f"The model {run.results['edits'][-1]}, and knows {len(run.classes):,} classes. It is in {arguments.out}")
+    return 0
+
+
+def _live(arguments: argparse.Namespace) -> int:
+    from .experiment.serving.live import watch
+    from .experiment.serving.predict import load_run
+
+    run = load_run(arguments.run, arguments.imports, arguments.device)
+    form = arguments.format or ("v4l2" if Path(arguments.source).is_char_device() else None)
+    with suppress(KeyboardInterrupt):  # That is how a camera is stopped.
+        for event in watch(run, arguments.source, form, arguments.fps):
+            print(json.dumps(event, ensure_ascii=False), flush=True)
+    return 0
+
+
 def _export(arguments: argparse.Namespace) -> int:
     from .experiment.serving.export import export
     from .experiment.serving.predict import load_run
@@ -232,6 +261,10 @@ _COMMANDS = {
     "extract": _extract,
     "import": _import,
     "predict": _predict,
+    "live": _live,
+    "teach": _edit,
+    "forget": _edit,
+    "merge": _edit,
     "export": _export,
     "routers": _routers,
     "grid": _grid,

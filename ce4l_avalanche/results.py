@@ -116,6 +116,8 @@ class Description(TypedDict):
     """What the budget has set in their place."""
     lacked: Values
     """The settings that did not exist when the run began, with the values that keep it as it was."""
+    edits: NotRequired[list[str]]
+    """What `teach`, `forget` and `merge` have done to the model since it was last scored."""
     folder: NotRequired[Path]
     """For a report: where it was read."""
     recipe: NotRequired[dict[str, Any]]
@@ -144,6 +146,8 @@ class Scoring(TypedDict):
 class Results(Description, Scoring):
     cost: Cost
     influence: Influence | None
+    confidence: dict[str, dict[str, float | None]]
+    """By split, the `ece` and the `unknown_auroc`, where the scenario predicts classes."""
     versions: dict[str, str]
 
 

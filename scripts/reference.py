@@ -25,11 +25,13 @@ MEMBERS = {
     "ReplayBuffer": "add trim sample datasets storage_bytes state_dict load_state_dict",
     "AdaptedModel": "encode shared_parameters distilled least_squares from_scores",
     "Features": "routing_vectors",
-    "Slot": "forward after_head",
+    "Slot": "forward after_head unknown",
     "Samples": "join batch",
     "Layout": "recognises videos segments timelines make_video make_segments make_timelines collecting use_label",
     "Encoder": "forward",
     "CheckpointPlugin": "restore",
+    "TrainedRun": "predict live teach forget merge save",
+    "Live": "reset step finish",
 }
 """By class: the methods that users call or write."""
 GIVEN = {"width", "outputs"}

@@ -1,8 +1,11 @@
 """The rows, data sets and columns of the tables in docs/results.md."""
 
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
+
+from result_data import as_it_is, with_few_examples, with_takes, with_unknown_classes
 
 from ce4l_avalanche.results import Results
 
@@ -14,7 +17,7 @@ class Data(NamedTuple):
     folder: str
     scenario: str
     binds: Sequence[str] = ()
-    with_takes: bool = False
+    prepare: Callable[[Path, Path, int], tuple[Path, list[str]]] = as_it_is
 
 
 class Row(NamedTuple):
@@ -49,6 +52,25 @@ def later_tasks(stream: str) -> Read:
     return lambda runs: fmean(runs[0]["scores"][stream]["top1"]["matrix"][-1][1:])
 
 
+def of_task(task: int, only: int) -> Read:
+    """Top-1 on the test clips of one task, with the views joined where there are several."""
+
+    def read(runs: Sequence[Results]) -> float | None:
+        scores = runs[only]["scores"]
+        stream = min((name for name in scores if name.startswith("test")), key=len)
+        return scores[stream]["top1"]["matrix"][-1][task]
+
+    return read
+
+
+def of_confidence(name: str, only: int, scale: int = 1) -> Read:
+    def read(runs: Sequence[Results]) -> float | None:
+        value = runs[only]["confidence"]["test"][name]
+        return None if value is None else scale * value
+
+    return read
+
+
 SPLITS = [
     Data("gtea-split1", "segmentation", ["ContinualSegmentation.background=0"]),
     Data("gtea-split2", "segmentation", ["ContinualSegmentation.background=0"]),
@@ -63,6 +85,7 @@ SMALL_RANPAC = ["RanPACPlugin.size=2048"]
 
 JOINT = Row("Joint", "joint")
 HORIZON = Row("Horizon", "horizon")
+RIDGE = Row("Horizon, `readout='ridge'`", "horizon", ["HorizonPlugin.readout='ridge'"])
 ER = Row("ER", "er")
 VISTA = Row("VISTA", "vista")
 NEW_CLASSES = Row("VISTA, `new_classes`", "vista", ["VISTAPlugin.new_classes=True"])
@@ -94,9 +117,30 @@ ON_CLIPS = [
     Row("RanPAC, 10,000", "ranpac"),
     Row("Horizon, 2,048", "horizon"),
     Row("Horizon, 4,096", "horizon", ["HorizonPlugin.size=4096"]),
+    RIDGE,
 ]
 ON_STREAMS = [JOINT, ER, Row("Balanced ER", "balanced_er"), VISTA, NEW_CLASSES, CLOSED_FORM[-1], HORIZON]
 BY_CAMERA = {"Camera 1": at("top1", stream="test_view1"), "Camera 3": at("top1", stream="test_view3")}
+CLIP_SETS = {"CaptainCook4D": "captaincook", "N-UCLA": "nucla", "UCF9": "ucf9"}
+IN_USE = [
+    REPLAY[-1],
+    CLOSED_FORM[0],
+    Row("SLDA, `shrinkage=0.1`", "slda", ["SLDAPlugin.shrinkage=0.1"]),
+    CLOSED_FORM[-1],
+    RIDGE,
+    HORIZON,
+]
+COOKING = Data("captaincook", "segmentation")
+A_STEP_A_SECOND = [
+    *(data._replace(binds=[*data.binds, "Run.layout=@MSTCNData", "MSTCNData.fps=1"]) for data in SPLITS),
+    COOKING,
+]
+
+
+def with_lookahead(row: Row, steps: int | None) -> Row:
+    if steps is None:
+        return row._replace(name=f"{row.name}, whole video")
+    return row._replace(name=f"{row.name}, {steps}", binds=[*row.binds, f"ContinualSegmentation.lookahead={steps}"])
 
 
 def with_aids(row: Row) -> Row:
@@ -157,10 +201,42 @@ TABLES = {
         {"Camera 1": at("top1", "pooled", "test_view1"), "Camera 3": at("top1", "pooled", "test_view3")},
     ),
     "later-views": Table(
-        [Data("nucla", "recognition", ["Run.later_views='view3'"], with_takes=True)],
+        [Data("nucla", "recognition", ["Run.later_views='view3'"], prepare=with_takes)],
         [JOINT, ER, VISTA, Row("Horizon, `bridge=False`", "horizon", ["HorizonPlugin.bridge=False"]), HORIZON],
         {"Camera 1, later tasks": later_tasks("test_view1")} | BY_CAMERA,
         orders=[0, 3, 5],
+    ),
+    "few-examples": Table(
+        [Data(folder, "recognition", prepare=with_few_examples) for folder in CLIP_SETS.values()],
+        IN_USE,
+        {
+            title: of_task(task, only)
+            for only, name in enumerate(CLIP_SETS)
+            for title, task in ((f"{name}: new", 1), (f"{name}: old", 0))
+        },
+    ),
+    "unknown": Table(
+        [Data(folder, "recognition", prepare=with_unknown_classes) for folder in CLIP_SETS.values()],
+        IN_USE,
+        {
+            f"{name}: {title}": of_confidence(key, only, scale)
+            for only, name in enumerate(CLIP_SETS)
+            for title, key, scale in (("AUROC", "unknown_auroc", 1), ("ECE", "ece", 100))
+        },
+    ),
+    "delay": Table(
+        A_STEP_A_SECOND,
+        [
+            with_lookahead(row, steps)
+            for steps in (0, 2, 5, 10, None)
+            for row in (with_aids(CLOSED_FORM[0]), with_aids(CLOSED_FORM[-1]), HORIZON)
+        ],
+        POOLED,
+    ),
+    "stride": Table(
+        [COOKING._replace(binds=[f"ContinualSegmentation.stride={stride}"]) for stride in (1, 2, 4, 8)],
+        [CLOSED_FORM[-1], with_aids(CLOSED_FORM[-1]), HORIZON],
+        {f"Stride {stride}": at("acc", "pooled", "test_ego", only) for only, stride in enumerate((1, 2, 4, 8))},
     ),
     "afd": Table([AFD_TRIAL], [JOINT, Row("Fine-tuning", "finetune"), ER, Row("AFD", "afd")], ANSWERS),
     "afd-ablations": Table(

@@ -3,14 +3,12 @@
 import argparse
 import contextlib
 import re
-import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean, pstdev
 from typing import cast
 
-import pandas as pd
 import torch
 from result_tables import TABLES, Data, Read, Row, Table
 
@@ -18,25 +16,14 @@ from ce4l_avalanche.experiment import run
 from ce4l_avalanche.results import Results
 
 
-def folder_of(data: Data, root: Path, out: Path) -> Path:
-    """N-UCLA's videos.csv has no takes, so a copy gets them: a video's name without its camera."""
-    if not data.with_takes:
-        return root / data.folder
-    copy = out / f"{data.folder}-takes"
-    if not copy.exists():
-        shutil.copytree(root / data.folder, copy, copy_function=shutil.copyfile)
-        videos = pd.read_csv(copy / "videos.csv")
-        videos.assign(take=videos.video.str.rpartition("_")[0]).to_csv(copy / "videos.csv", index=False)
-    return copy
-
-
 def run_once(row: Row, data: Data, seed: int, order: int, arguments: argparse.Namespace) -> Results:
     files = [f"gin/scenarios/{row.scenario or data.scenario}.gin", f"gin/methods/{row.method}.gin"]
     binds = [*data.binds, *row.binds, *([f"Run.order_seed={order}"] if order != seed else [])]
     name = re.sub(r"[^\w.=,]+", "", ",".join([row.scenario or data.scenario, row.method, *binds]))
-    out = arguments.out / data.folder / name / f"seed{seed}"
+    folder, more = data.prepare(arguments.data / data.folder, arguments.out, seed)
+    out = arguments.out / data.folder / data.prepare.__name__ / name / f"seed{seed}"
     with contextlib.redirect_stdout(sys.stderr):
-        return run(files, binds, data=folder_of(data, arguments.data, arguments.out), seed=seed, out=out, device="cpu")
+        return run(files, [*binds, *more], data=folder, seed=seed, out=out, device="cpu")
 
 
 def score(by_seed: Sequence[Sequence[Results]], read: Read) -> str:
@@ -69,8 +56,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--data", type=Path, required=True, help="the folder that holds the data sets")
     parser.add_argument("--out", type=Path, default=Path("runs/results"), help="default: %(default)s")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--only", default="", metavar="TEXT", help="make only the rows whose name has this")
     arguments = parser.parse_args(argv)
-    print(markdown(TABLES[arguments.table], arguments))
+    table = TABLES[arguments.table]
+    print(markdown(table._replace(rows=[row for row in table.rows if arguments.only in row.name]), arguments))
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from ..engine.criterion import Criterion
 from ..engine.loading import Samples
 from ..engine.randomness import aside
 from ..engine.recipe import PLAIN, Recipe, own_rate, try_recipe
-from ..errors import InputError, require_choice
+from ..errors import InputError, raise_problems, require_choice
 from ..evaluation.scoring import Metric, Outcome, Scores, score, to_numpy
 from ..models.base import AdaptedModel
 from ..models.wrapping import unwrap
@@ -34,7 +34,7 @@ from .streams.design import Design
 from .streams.earlier import Earlier
 
 Folder = str | Path | None
-_NO_DATA = Path("no data")
+NO_DATA = Path("no data")
 
 
 class StreamOptions(TypedDict, total=False):
@@ -148,7 +148,7 @@ class Benchmark(Streamed, Predicting):
         earlier: Earlier | None = None,
     ) -> None:
         self._require_complete()
-        if data is _NO_DATA:
+        if data is NO_DATA:
             return
         if self.why_not_by_class and isinstance(stream, ByClass):
             raise InputError(f"ByClass has no meaning for {self.name}: {self.why_not_by_class}. Use another stream.")
@@ -191,8 +191,17 @@ class Benchmark(Streamed, Predicting):
         variants = cls.variants or {getattr(cls, "name", cls.__name__): {}}
         if "needs" in vars(nearest):
             return {name: cls.needs(**variant) for name, variant in variants.items()}
-        blanks = [(cls(_NO_DATA, **{**variant, **settings}), cls.needs(**variant)) for variant in variants.values()]
+        blanks = [(cls(NO_DATA, **{**variant, **settings}), cls.needs(**variant)) for variant in variants.values()]
         return {blank.name: replace(inherited, read=blank.read) for blank, inherited in blanks}
+
+    def load_only(self, layout: Layout, earlier: Earlier, choose: Callable[[Records[Any]], list[Any]]) -> None:
+        """For one that was made with `NO_DATA`: the `items` that are chosen and their `samples`, and no streams."""
+        self.layout, self.earlier, self.notes, self.official, self.seed = layout, earlier, [], False, 0
+        records = earlier.renumber(self._read_layout())
+        raise_problems(layout.problems)
+        self.classes, self.n_outputs = records.classes, len(earlier.info["classes"])
+        self.items = choose(records)
+        self.samples = self.load(self.items)
 
     def _has_published_features(self) -> bool:
         """A model that reads video has no width."""

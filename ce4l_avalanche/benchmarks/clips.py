@@ -102,11 +102,15 @@ class ClipBenchmark(Benchmark):
         return shape | self._head.arguments()
 
 
+def seconds_ahead(layout: Layout) -> float:
+    """How far past its own time a feature row has seen, as far as that is recorded."""
+    recorded = (layout.extracted.extraction or {}).get("window")
+    return Window(**recorded).offsets[-1] if recorded else 0
+
+
 def look_ahead_notes(layout: Layout) -> list[str]:
     """A forecast is no forecast if the window of its last row reaches into the future."""
-    recorded = (layout.extracted.extraction or {}).get("window")
-    ahead = Window(**recorded).offsets[-1] if recorded else 0
-    if ahead <= 0:
+    if (ahead := seconds_ahead(layout)) <= 0:
         return []
     return [
         f"each feature row sees {ahead:g} s ahead, towards what is to be predicted, so the scores are too good. "

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any, Literal, Self, Unpack
+from typing import Any, Literal, Unpack
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from ..data.records import Segment
 from ..engine.recipe import Recipe
 from ..errors import InputError, require_choice, require_range
+from ..evaluation.confidence import Predicted, sureness
 from ..evaluation.metrics import accuracy, class_scores, detection_scores
 from ..evaluation.scoring import Metric, Outcome
 from ..models.base import AdaptedModel
@@ -26,16 +27,10 @@ from .needs import Needs
 from .predicting import Info, NewInput
 
 
-class OneOfTwo(int):
-    """A predicted class, 0 or 1, that also has the model's `odds`: the logarithm of those for class 1."""
+class OneOfTwo(Predicted):
+    """0 or 1, with the model's `odds`: the logarithm of those for class 1."""
 
     odds: float
-
-    @classmethod
-    def of(cls, odds: float) -> Self:
-        predicted = cls(odds > 0)
-        predicted.odds = odds
-        return predicted
 
 
 class ContinualRecognition(ClipBenchmark):
@@ -150,9 +145,17 @@ class ContinualRecognition(ClipBenchmark):
         return self._cross_entropy(output, F.one_hot(y, len(self._weights)) * self._weights)
 
     def outcomes(self, output: Tensor, y: Tensor, rng: np.random.Generator) -> list[Outcome]:
-        if output.shape[1] == 2:
-            return list(zip(map(OneOfTwo.of, (output[:, 1] - output[:, 0]).tolist()), y.tolist(), strict=True))
-        return list(zip(output.argmax(1).tolist(), y.tolist(), strict=True))
+        kind = OneOfTwo if output.shape[1] == 2 else Predicted
+        predicted = [kind.of(*sample) for sample in zip(*sureness(output), strict=True)]
+        if kind is OneOfTwo:
+            for sample, odds in zip(predicted, (output[:, 1] - output[:, 0]).tolist(), strict=True):
+                vars(sample)["odds"] = odds
+        return list(zip(predicted, y.tolist(), strict=True))
+
+    def make_model(self) -> AdaptedModel:
+        model = super().make_model()
+        model.one_class = self.samples[0][1].ndim == 0  # A subclass may have other targets.
+        return model
 
     def kept_labels(self, outcome: Outcome) -> Outcome:
         return outcome
@@ -170,4 +173,7 @@ class ContinualRecognition(ClipBenchmark):
 
     @classmethod
     def predict_one(cls, model: AdaptedModel, new: NewInput, info: Info) -> dict[str, Any]:
-        return likeliest_classes(model(new.clip()[None])[0], info["classes"])
+        logits = model(new.clip()[None])[0]
+        return likeliest_classes(logits, info["classes"]) | {
+            "unknown": float(model.slot.unknown(*sureness(logits)[1:]))
+        }

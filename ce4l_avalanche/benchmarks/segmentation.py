@@ -1,5 +1,6 @@
 """Continual temporal action segmentation."""
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, Literal, Unpack, get_args
@@ -17,20 +18,23 @@ from ..engine.loading import Samples
 from ..engine.recipe import Recipe
 from ..errors import InputError, require_choice, require_range, suggest
 from ..evaluation import figures
+from ..evaluation.confidence import Frames, sureness
 from ..evaluation.scoring import Metric, Outcome, to_numpy
 from ..evaluation.segmentation import runs, segmentation_scores
 from ..models.base import AdaptedModel
 from ..models.heads import MSTCN
 from ..models.heads.contract import Head
 from ..models.segmenter import PADDING_LABEL, Padded, Segmenter, segmentation_loss
-from ..roles import Processing, Training
+from ..roles import Choice, Processing, Training
 from .base import Benchmark, Folder, StreamOptions
+from .clips import seconds_ahead
 from .head_choice import HeadChoice
 from .needs import Needs
 from .predicting import Info, NewInput
 
 PAPER_RATE = 5
 TASKS_PICTURED = 8
+MAX_LOOKAHEAD = 600
 
 
 class TimelineSamples(Samples):
@@ -100,6 +104,10 @@ class ContinualSegmentation(Benchmark):
     :param channels: inside its stages.
     :param centre: the share of each video's mean feature to subtract before any method sees it. True is all of it.
     :param viterbi: smooth the predictions with the counts of which class followed which in the training so far.
+    :param lookahead: the most seconds after a moment that may decide its label, with the encoder's window and the
+        decoding. Such a run can go live. The default is the whole video.
+    :param windows_in_steps: whether the windows of Horizon and its rivals keep their steps at another `stride` than
+        the default. Otherwise they keep their seconds.
     :param options: those of `Benchmark`.
     """
 
@@ -111,6 +119,8 @@ class ContinualSegmentation(Benchmark):
     eval_batch_size = 1
     default_recipe = Recipe(restart=True)
     paper_views = ("ego", "exo", "ego+exo")
+    _coarseness = 1.0
+    _steps_ahead: Mapping[str, int] = {}
 
     def __init__(
         self,
@@ -128,16 +138,21 @@ class ContinualSegmentation(Benchmark):
         channels: Training[int] = 64,
         centre: Processing[bool | float] = False,
         viterbi: Processing[bool] = False,
+        lookahead: float | None = None,
+        windows_in_steps: Choice[bool] = False,
         **options: Unpack[StreamOptions],
     ) -> None:
         require_choice("evaluator", evaluator, ("auto", "mstcn", "egoexolearn"))
         require_choice("overlap", overlap or "later", get_args(Overlap))
         require_range(1, stride=stride)
         require_range(0, lr=lr, smoothing=smoothing)
+        require_range(0, MAX_LOOKAHEAD, lookahead=lookahead)
         require_range(0, 1, centre=centre)
         self.lr = lr
         self._processing = {"centre": float(centre), "viterbi": viterbi}
         self._stride = stride
+        self._lookahead = lookahead
+        self._windows_in_steps = windows_in_steps
         self._background = background
         self._evaluator = evaluator
         self._overlap = overlap
@@ -150,9 +165,9 @@ class ContinualSegmentation(Benchmark):
     def needs(cls, **variant: Any) -> Needs:
         return Needs(lambda layout: layout.timelines())
 
-    def _read_records(self) -> Records[Any]:
+    def _read_layout(self) -> Records[Any]:
         self.layout.overlap = self._overlap
-        return super()._read_records()
+        return super()._read_layout()
 
     def classes_taught(self, item: Timeline) -> Sequence[int]:
         return item.class_ids()
@@ -181,18 +196,46 @@ class ContinualSegmentation(Benchmark):
         super().adopt(settings)
         self._follow(settings.get("evaluator", self.layout.evaluator))
 
+    def _in_steps(self, items: Sequence[Timeline], stride: int) -> dict[str, int]:
+        """The model's part of the lookahead, as its argument."""
+        if self._lookahead is None:
+            return {}
+        if self.earlier:
+            return {"lookahead": self.earlier.info["model"]["lookahead"]}
+        if not (rate := min(timeline.video.rate or 0 for timeline in items)):
+            raise InputError(
+                "A lookahead in seconds needs the features' rows a second. Add an fps column to videos.csv."
+            )
+        if (of_encoder := seconds_ahead(self.layout)) > self._lookahead + 1e-6:
+            raise InputError(
+                f"Each feature row sees {of_encoder:g} s ahead, and the lookahead is {self._lookahead:g}. "
+                "Raise that, or extract with --causal."
+            )
+        if self.layout.extracted.extraction is None:
+            self.notes.append("the lookahead takes it that a feature row has seen nothing after its own time")
+        return {"lookahead": math.floor((self._lookahead - of_encoder) * rate / stride + 1e-6)}
+
+    def make_model(self) -> AdaptedModel:
+        model: Any = super().make_model()
+        model.coarseness = self._coarseness
+        return model
+
     def load(self, items: Sequence[Timeline]) -> TimelineSamples:
         self._follow(self.layout.evaluator)
         rate = min(timeline.video.rate or PAPER_RATE for timeline in items)
-        stride = self._stride or self.layout.stride or max(1, round(rate / PAPER_RATE))
-        samples = TimelineSamples(items, self.earlier.info["stride"] if self.earlier else stride)
+        usual = self.layout.stride or max(1, round(rate / PAPER_RATE))
+        stride = self.earlier.info["stride"] if self.earlier else self._stride or usual
+        knows_usual = self.layout.stride or all(timeline.video.rate for timeline in items)
+        self._coarseness = stride / usual if knows_usual and not self._windows_in_steps else 1.0
+        self._steps_ahead = self._in_steps(items, stride)
+        samples = TimelineSamples(items, stride)
         if cut := np.count_nonzero(samples.differences):
             self.notes.append(
                 f"{cut:,} videos differ in length from their labels, by at most {max(samples.differences)} frames, "
                 "and were cut to the shorter"
             )
         self.notes += self._head.notes()
-        self.official = self.official and not any(self._processing.values())
+        self.official = self.official and not any(self._processing.values()) and self._lookahead is None
         return samples
 
     def model_arguments(self) -> dict[str, Any]:
@@ -201,6 +244,7 @@ class ContinualSegmentation(Benchmark):
             "width": self.samples.values.shape[1],
             "classes": self.n_outputs,
             **processing,
+            **self._steps_ahead,
             **self._head.arguments(),
         }
 
@@ -217,11 +261,13 @@ class ContinualSegmentation(Benchmark):
         return segmentation_loss(output, labels, self._smoothing)
 
     def outcomes(self, output: Tensor, y: Tensor, rng: np.random.Generator) -> list[Outcome]:
-        predictions = to_numpy(output[:, -1].argmax(-1)).astype(np.int32)
-        if y.shape[1] != predictions.shape[1]:
-            predictions = predictions.repeat(self.samples.stride, 1)
+        stride = 1 if y.shape[1] == output.shape[2] else self.samples.stride
+        by_frame = (part.repeat(stride, 1) for part in sureness(output[:, -1]))
         targets = [_to_last_label(labels) for labels in to_numpy(y).astype(np.int32)]
-        return [(guess[: len(labels)], labels) for guess, labels in zip(predictions, targets, strict=True)]
+        return [
+            (Frames.of(*(part[: len(labels)] for part in video)), labels)
+            for *video, labels in zip(*by_frame, targets, strict=True)
+        ]
 
     def pool(self, rows: Sequence[int], outcomes: list[Outcome]) -> list[Outcome]:
         """Under `ByClass`, each task has some of a video's labels. Together, the video is scored once, on them all."""
@@ -268,9 +314,11 @@ class ContinualSegmentation(Benchmark):
     def predict_one(cls, model: AdaptedModel, new: NewInput, info: Info) -> dict[str, Any]:
         x = torch.from_numpy(np.array(new.rows[:: info["stride"]], dtype=np.float32))
         last_stage = model(x[None])[0, -1]
-        labels = to_numpy(last_stage.argmax(-1)).repeat(info["stride"])[: len(new.rows)]
+        labels, *sure = (part.repeat(info["stride"])[: len(new.rows)] for part in sureness(last_stage))
+        unknown = model.slot.unknown(*sure)
         segments = []
         for label, start, end in zip(*(part.tolist() for part in runs(labels)), strict=True):
             seconds = {"start": start / new.rate, "end": end / new.rate} if new.rate else {}
-            segments.append({**seconds, "start_row": start, "end_row": end, "label": info["classes"][label]})
+            found = {"label": info["classes"][label], "unknown": float(unknown[start:end].mean())}
+            segments.append({**seconds, "start_row": start, "end_row": end, **found})
         return {"segments": segments}

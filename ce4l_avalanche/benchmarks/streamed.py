@@ -39,14 +39,17 @@ class Streamed(CLScenario):
     samples: Any
     stream_tasks: dict[str, list[str]]
 
-    def _read_records(self) -> Records[Any]:
+    def _read_layout(self) -> Records[Any]:
         if self.earlier:
             self.layout.finished_tasks = set(self.earlier.tasks)
             lists = (names for by_split in self.earlier.videos.values() for names in by_split.values())
             self.layout.finished_videos = {name for names in lists for name in names}
+        return self.read(self.layout)
+
+    def _read_records(self) -> Records[Any]:
         self.layout.use_views(self.design.named_views)
         self.layout.asks_for_trained_classes = not self.design.classes_as_read
-        records = replace(self.read(self.layout), classes_as_read=self.design.classes_as_read)
+        records = replace(self._read_layout(), classes_as_read=self.design.classes_as_read)
         self._feature_notes = audit_extraction(self.layout)
         raise_problems(self.layout.problems)
         records.notes = records.notes + misspellings(records) + copies(records.items, self.layout)

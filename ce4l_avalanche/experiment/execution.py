@@ -1,6 +1,7 @@
 """One run, from settings to results.json."""
 
 import textwrap
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing, nullcontext
 from functools import partial
@@ -19,9 +20,11 @@ from ..engine.stock import require_usable_parts
 from ..engine.strategy import Strategy, model_of
 from ..errors import InputError, UnsuitableError, require_range
 from ..evaluation import ce4l_evaluator
+from ..evaluation.confidence import confidence_scores
 from ..evaluation.plugins import marked
 from ..files import write_json, write_text
 from ..messages import log, note
+from ..models.base import Slot
 from ..results import Cost, Description, Results, Scoring
 from ..training import MethodStrategy
 from .budget import apply_budget, bytes_kept, methods_of, numbers_kept, require_within_budget
@@ -117,6 +120,19 @@ def _cost(strategy: Strategy, seconds: dict[str, float]) -> Cost:
     }
 
 
+def _confidence(benchmark: Benchmark, strategy: Strategy) -> dict[str, Any]:
+    """On the views that were trained on."""
+    learned = {label for labels in benchmark.new_classes.values() for label in labels}
+    slot = getattr(model_of(strategy), "slot", Slot())
+    outcomes: dict[tuple[str, str | None], list[Any]] = defaultdict(list)
+    for stream, by_task in strategy.evaluator.scores.outcomes.items():
+        if (key := benchmark.stream_keys.get(stream)) and key.view in benchmark.views:
+            outcomes[key.split, key.kind] += [outcome for found in by_task.values() for outcome in found]
+    splits = [split for split, kind in outcomes if kind is None]
+    found = {s: confidence_scores(outcomes[s, None], outcomes[s, "excluded"], learned, slot.unknown) for s in splits}
+    return {split: scores for split, scores in found.items() if scores}
+
+
 def _results(description: Description, benchmark: Benchmark, strategy: Strategy, seconds: dict[str, float]) -> Results:
     """It also says what only the end of training shows."""
     scoring: Scoring = strategy.evaluator.results()
@@ -127,6 +143,7 @@ def _results(description: Description, benchmark: Benchmark, strategy: Strategy,
         **scoring,
         "caveats": description["caveats"] + caveats,
         "influence": influence(benchmark, scoring["headline"], strategy.evaluator.scores.outcomes),
+        "confidence": _confidence(benchmark, strategy),
         "cost": _cost(strategy, seconds),
         "versions": {"ce4l_avalanche": __version__, **{name: version(name) for name in _LIBRARIES}},
     }

@@ -69,15 +69,20 @@ class Features:
     :param members: [B, S], the sequences of each sample. Without it, sample b is sequence b.
     :param routed: how many of a sample's first sequences decide its route.
     :param lengths: each sequence's steps before the padding, where there is any.
+    :param past: [U, C]. In a live model each step is a sequence of its own, and this mean of all the steps up to it
+        decides its route.
     """
 
     values: Tensor
     members: Tensor | None = None
     routed: int = 1
     lengths: tuple[int, ...] | None = None
+    past: Tensor | None = None
 
     def routing_vectors(self, chunks: int) -> Tensor:
         """The means of `chunks` equal parts of each routed sequence, joined: [B, routed, chunks * C]."""
+        if self.past is not None:
+            return self.past.repeat(1, chunks)[:, None]
         values = self.values.detach().float()
         if self.lengths is None:
             vectors = chunk_means(values, chunks)
@@ -110,6 +115,13 @@ class Slot(nn.Module):
         """The head's `output` on the `features` that this slot gave it -> the model's output."""
         return output
 
+    def unknown(self, confidence: Any, top_logit: Any) -> Any:
+        """From 0 to 1: how unlike any learned class an input is, given its best class's probability and logit."""
+        return 1 - confidence
+
+    def keep_routes(self, samples: Tensor) -> None:
+        """Of what it has noted on the last batch's routes, keep these `samples`."""
+
 
 class AdaptedModel(nn.Module):
     """encoder -> slot -> head: a model that VISTA, L2P+, S-Prompt+ and Horizon can work on.
@@ -132,6 +144,8 @@ class AdaptedModel(nn.Module):
     bf16 = False
     untrained_classes = 0
     """How many classes follow those that the head scores. They have no weights, and are never predicted."""
+    one_class = False
+    """Whether each input has exactly one class."""
     one_row = False
     """Whether all the rows of an input are copies of one, which then describes it whatever the `chunks` are."""
     counts_labels = False

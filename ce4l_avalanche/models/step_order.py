@@ -1,8 +1,14 @@
 """Viterbi decoding of a video's labels, from counts of which class follows which."""
 
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
+
+from ..errors import InputError
 
 EVIDENCE = 10.0
 """The weight of a step's probabilities against the log probability of a transition."""
@@ -23,6 +29,47 @@ def best_path(scores: np.ndarray, transitions: np.ndarray) -> np.ndarray:
     for step in range(len(scores) - 1, 0, -1):
         path[step - 1] = came_from[step, path[step]]
     return path
+
+
+class FixedLag:
+    """`best_path` for steps that come one by one. A step gets its label from the best path `lag` steps later."""
+
+    def __init__(self, transitions: np.ndarray, lag: int) -> None:
+        self._transitions = transitions
+        self._lag = lag
+        self._totals: np.ndarray | None = None
+        self._came_from: deque[np.ndarray] = deque(maxlen=lag)
+        self._waiting = 0
+
+    def _latest_labels(self) -> list[int]:
+        """Of the steps that are waiting, the oldest first."""
+        assert self._totals is not None
+        labels = [int(self._totals.argmax())]
+        for before in reversed(self._came_from):
+            labels.append(int(before[labels[-1]]))
+        return labels[: self._waiting][::-1]
+
+    def step(self, scores: np.ndarray) -> list[int]:
+        """[K] -> the label of the step `lag` steps back, once there is one."""
+        if self._totals is not None:
+            candidates = self._totals[:, None] + self._transitions
+            self._came_from.append(candidates.argmax(0))
+            scores = scores + candidates.max(0)
+        self._totals = scores - scores.max()
+        self._waiting += 1
+        if self._waiting <= self._lag:
+            return []
+        label = self._latest_labels()[0]
+        self._waiting -= 1
+        return [label]
+
+    def finish(self) -> list[int]:
+        return self._latest_labels() if self._waiting else []
+
+
+def on_the_path(log_p: Tensor, path: Tensor) -> Tensor:
+    """[T, K], with each step's class on the `path` [T] raised just above the rest."""
+    return log_p.scatter(1, path[:, None], log_p.amax(1, keepdim=True) + _MARGIN)
 
 
 def exportable_path(scores: Tensor, transitions: Tensor) -> Tensor:
@@ -67,6 +114,15 @@ class StepOrder(nn.Module):
         self.steps += labels[labels >= 0].bincount(minlength=classes)
         self.transitions += pairs.bincount(minlength=classes**2).view(classes, classes)
 
+    def combine(self, other: "StepOrder", sign: int) -> None:
+        self.steps += sign * other.steps
+        self.transitions += sign * other.transitions
+
+    def move_classes(self, move: Callable[[Tensor, float], Tensor]) -> None:
+        """`move` does that on a tensor's last axis."""
+        self.steps = move(self.steps, 0)
+        self.transitions = move(move(self.transitions.T, 0).T, 0)
+
     def weights(self) -> tuple[Tensor, Tensor]:
         """The factor [K] on each class's probability, and the log probabilities [from K, to K] of the transitions."""
         steps = self.steps.double()
@@ -77,12 +133,17 @@ class StepOrder(nn.Module):
         counts = self.transitions + unknown[:, None] + UNSEEN_TRANSITION
         return EVIDENCE / frequency.sqrt(), (counts / (steps[:, None] + met * UNSEEN_TRANSITION)).log()
 
-    def forward(self, log_p: Tensor) -> Tensor:
-        """One video's log probabilities [T, K] -> the same, with the path's class raised just above the rest."""
+    def forward(self, log_p: Tensor, lag: int | None = None) -> Tensor:
+        """One video's log probabilities [T, K] -> `on_the_path`. With a `lag`, it sees only so many steps ahead."""
         factors, transitions = self.weights()
         scores = factors * log_p.exp()
         if torch.compiler.is_compiling():
-            path = exportable_path(scores, transitions)
+            if lag is not None:
+                raise InputError("A run that decodes with a lookahead cannot be exported. Use load_run(RUN).live().")
+            return on_the_path(log_p, exportable_path(scores, transitions))
+        if lag is None:
+            path: Any = best_path(scores.cpu().numpy(), transitions.cpu().numpy())
         else:
-            path = torch.from_numpy(best_path(scores.cpu().numpy(), transitions.cpu().numpy())).to(log_p.device)
-        return log_p.scatter(1, path[:, None], log_p.amax(1, keepdim=True) + _MARGIN)
+            decoder = FixedLag(transitions.cpu().numpy(), lag)
+            path = [label for step in scores.cpu().numpy() for label in decoder.step(step)] + decoder.finish()
+        return on_the_path(log_p, torch.as_tensor(path, device=log_p.device))

@@ -202,6 +202,10 @@ def headline(study: Study, views: str) -> Table:
         beside += [headline_column(study, views, metric, stream) for stream in each_view]
     columns |= {column.title: _score_cells(study, rows, column) for column in beside}
 
+    for name, title, better, places in (("ece", "ECE ↓", "lower", 2), ("unknown_auroc", "Unknown AUROC", "higher", 1)):
+        column = Column(title, views, at("confidence", study.split, name), better=better)  # type: ignore[arg-type]
+        columns[title] = _score_cells(study, rows, column, places)
+
     # A method that learns nothing forgets nothing, so the least forgetting is not marked as the best.
     forgetting = score_column(study, "Forgetting ↓", views, study.main_streams(views), metric, "forgetting")
     columns[forgetting.title] = _score_cells(study, rows, forgetting._replace(better=None), digits)

@@ -44,6 +44,7 @@ PUBLISHED = (
 _IN_TITLES = {
     "Run.label": "labelled by {}",
     "Run.split_column": "split by {}",
+    "ContinualSegmentation.lookahead": "looking {} s ahead",
     "Run.memory": "within {}",
     "Run.exemplars": "{} exemplars a class",
 }
@@ -53,7 +54,7 @@ def _plain_title(study: Study) -> str:
     run = study.first
     words = [f"{scenario_name(run['scenario'])} on {run['data']['name']}", run["stream"]["name"]]
     for name, phrase in _IN_TITLES.items():
-        if study.problem.get(name):
+        if study.problem.get(name) is not None:
             words.append(phrase.format(study.problem[name]))
     if run["continues"]:
         words.append("continued")

@@ -1,7 +1,7 @@
 """The common part of NCM, SLDA and FeCAM: sums for each class."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -55,6 +55,12 @@ class ClassMeans(ReadoutMethod):
         if self.sums:
             self._widen(widen)
             self._solve(model.slot)
+
+    def class_sums(self) -> Tensor:
+        return self.sums["rows"]
+
+    def combine(self, other: Self, sign: int) -> None:
+        self.sums = {name: sums + sign * other.sums[name] for name, sums in self.sums.items()}
 
     def bytes_needed(self, model: Any, benchmark: Any) -> int:
         """For each class, a sum and a count, and the readout's weights and bias."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -91,6 +91,10 @@ class FeCAMPlugin(ClassMeans):
         super()._widen(widen)
         self._require_room(len(self.sums["counts"]), len(self.sums["rows"]))
         self.sums["products"] = widen(self.sums["products"].movedim(0, -1), 0.0).movedim(-1, 0).contiguous()
+        self._changed = None
+
+    def combine(self, other: Self, sign: int) -> None:
+        super().combine(other, sign)
         self._changed = None
 
     def _add_spread(self, rows: Tensor, targets: Tensor) -> None:

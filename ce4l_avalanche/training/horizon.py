@@ -1,21 +1,23 @@
-"""Horizon: a ridge readout on fixed random features, in the manner of ACIL and RanPAC. See docs/methods.md."""
+"""Horizon: a readout in closed form on fixed random features, in the manner of ACIL and RanPAC. See docs/methods.md."""
 
 import copy
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal
 
 from torch import Tensor, nn
 
 from ..engine.strategy import Strategy, experiences_in_training
 from ..engine.tasks import whole_tasks
-from ..errors import require_range
+from ..errors import InputError, require_choice, require_range
 from ..models.base import AdaptedModel
-from ..models.slots.ridge import RidgeReadout, Sums
+from ..models.slots.prototypes import NEVER
+from ..models.slots.ridge import CosineReadout, RidgeReadout, Sums
 from ..roles import Processing
 from .base import MethodStrategy
 from .bridge import Bridge, bridge_bytes, has_pairs
 from .random_features import MAX_SIZE, RandomFeatures, Seed
-from .state import DOUBLE
+from .state import DOUBLE, FLOAT
+from .symmetric import triangle_bytes
 
 
 class HorizonPlugin(RandomFeatures):
@@ -35,6 +37,9 @@ class HorizonPlugin(RandomFeatures):
     :param bridge: under `later_views`, teach the views that a task lacks through a map learned from paired clips.
     :param seed: of the random features. The default is the benchmark's, or else 0.
     :param max_classes: under `Run.memory`, which then chooses the `size`, the classes that it leaves room for.
+    :param readout: the whitened "cosine" to each class's mean, which needs one class for each clip, or "ridge"
+        regression. "auto" is the first in recognition, and otherwise the second.
+    :param max_penalty: for segmentation, the most to which the likelihood's penalty is raised. None sets no limit.
     """
 
     slot = RidgeReadout
@@ -52,7 +57,11 @@ class HorizonPlugin(RandomFeatures):
         bridge: bool = True,
         seed: Seed = None,
         max_classes: int = 128,
+        readout: Literal["auto", "cosine", "ridge"] = "auto",
+        max_penalty: float | None = 3.0,
     ) -> None:
+        require_choice("readout", readout, ("auto", "cosine", "ridge"))
+        require_range(0, max_penalty=max_penalty)
         require_range(2, MAX_SIZE, size=size)
         require_range(1e-3, penalty=penalty)
         require_range(0, 1, centre=centre)
@@ -61,6 +70,9 @@ class HorizonPlugin(RandomFeatures):
         self.centre = centre
         self.viterbi = viterbi
         self.bridge = bridge
+        self.readout = readout
+        self.max_penalty = max_penalty
+        self._by_cosine = False
         self._bridge = Bridge({}, [])
 
     def caveats(self, benchmark: Any) -> list[str]:
@@ -72,6 +84,31 @@ class HorizonPlugin(RandomFeatures):
             "lack. It needs an early task that is trained on two views. Recognition and segmentation then pair the "
             "videos that share a value in a take column of videos.csv"
         ]
+
+    def require_model(self, model: nn.Module) -> None:
+        super().require_model(model)
+        if self.readout == "cosine" and isinstance(model, AdaptedModel) and not model.one_class:
+            raise InputError(
+                "Horizon's cosine needs one class for each clip, as in recognition. Use the readout 'ridge'."
+            )
+
+    def _slot_class(self, model: AdaptedModel) -> type[RidgeReadout]:
+        return CosineReadout if self.readout != "ridge" and model.one_class else RidgeReadout
+
+    def _decodes(self, model: Any) -> bool:
+        return self.viterbi or super()._decodes(model)
+
+    def why_not_exact(self, in_any_order: bool) -> str | None:
+        has_bridge = in_any_order and self._bridge.groups
+        return "Horizon's bridge has sums over pairs of views, which belong to whole tasks" if has_bridge else None
+
+    def _bytes_at(self, size: int, targets: int, model: Any) -> int:
+        of_cosine = triangle_bytes(size) // 2 + FLOAT * size + (DOUBLE + FLOAT) * targets
+        return super()._bytes_at(size, targets, model) + of_cosine * (self._slot_class(model) is CosineReadout)
+
+    def read(self, model: AdaptedModel, source: Iterable[tuple[Any, Any]]) -> None:
+        self._by_cosine = isinstance(model.slot, CosineReadout)
+        super().read(model, source)
 
     def bytes_needed(self, model: Any, benchmark: Any) -> int:
         """For the counts that Viterbi decoding needs, and for the bridge."""
@@ -87,7 +124,7 @@ class HorizonPlugin(RandomFeatures):
         return features | {"centre": centre, "ordered": ordered, "centres_lineups": False}
 
     def _add(self, rows: Tensor, targets: Tensor) -> None:
-        self.sums = self.sums or Sums.like(rows)
+        self.sums = self.sums or Sums.like(rows, with_totals=self._by_cosine)
         self.sums.add(rows, targets)
 
     def _see_labels(self, slot: RidgeReadout, y: Tensor) -> None:
@@ -104,9 +141,14 @@ class HorizonPlugin(RandomFeatures):
         assert self.sums is not None
         penalty, weights = self.sums.likeliest() if self.penalty is None else (self.penalty, None)
         if self.penalty is None and slot.arguments["dense"]:
-            # Neighbouring steps share their input, and the likelihood takes each for new evidence.
-            penalty, weights = penalty * slot.span, None
+            # Neighbouring steps share their input, and the likelihood takes each for new evidence. But a large
+            # penalty shrinks the estimates until the decoder no longer heeds them.
+            raised = penalty * slot.span
+            penalty, weights = max(penalty, raised if self.max_penalty is None else min(raised, self.max_penalty)), None
         taught = self._with_lessons(self.sums, slot)
+        if isinstance(slot, CosineReadout):
+            slot.fit(taught, penalty)
+            return
         if weights is None or taught is not self.sums:
             weights, _ = taught.solve(penalty)
         slot.set_weights(weights)
@@ -128,9 +170,11 @@ class HorizonPlugin(RandomFeatures):
         super().add_classes(model, widen)
         self._bridge.add_classes(widen)
         if slot.order is not None:
-            slot.order.steps = widen(slot.order.steps, 0)
-            slot.order.transitions = widen(widen(slot.order.transitions.T, 0).T, 0)
+            slot.order.move_classes(widen)
             slot.arguments["ordered"] = len(slot.order.steps)
+        if self.sums.totals is not None and isinstance(slot, CosineReadout):
+            self.sums.totals = widen(self.sums.totals, 0.0)
+            slot.bias = widen(slot.bias, NEVER)
 
     def _state(self, symmetric: Callable[[Tensor], Any]) -> dict[str, Any]:
         return super()._state(symmetric) | ({"bridge": self._bridge.state(symmetric)} if self._bridge.groups else {})

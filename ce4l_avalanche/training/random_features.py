@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from torch import Tensor, nn
 
@@ -21,11 +21,6 @@ MAX_SIZE = 16384
 Seed = Annotated[int | None, Role.REPEAT]
 
 
-def _bytes_at(size: int, targets: int) -> int:
-    """The sums, and the weights that are solved from them."""
-    return triangle_bytes(size) + (DOUBLE + FLOAT) * size * targets
-
-
 class RandomFeatures(ReadoutMethod):
     def __init__(self, size: int, seed: int | None, max_classes: int, *description: Any) -> None:
         require_range(0, 2**32 - 1, seed=seed)
@@ -41,6 +36,18 @@ class RandomFeatures(ReadoutMethod):
         benchmark = getattr(whole_task(strategy.experience), "benchmark", None)
         self._seed_in_use = (getattr(benchmark, "seed", None) or 0) if self.seed is None else self.seed
 
+    def _bytes_at(self, size: int, targets: int, model: Any) -> int:
+        """The sums, and the weights that are solved from them."""
+        return triangle_bytes(size) + (DOUBLE + FLOAT) * size * targets
+
+    def class_sums(self) -> Tensor:
+        assert self.sums is not None
+        return self.sums.moments
+
+    def combine(self, other: Self, sign: int) -> None:
+        assert self.sums is not None and other.sums is not None
+        self.sums.combine(other.sums, sign)
+
     def fill(self, budget: Budget, model: Any, benchmark: Any) -> dict[str, Any]:
         """The largest even size that has room for `max_classes`. The data has no say, so that runs can be added."""
         if budget.memory is None:
@@ -52,9 +59,9 @@ class RandomFeatures(ReadoutMethod):
                 f"{benchmark.n_outputs:,}. Raise {type(self).__name__}.max_classes."
             )
         sizes = range(2, min(MAX_SIZE, math.isqrt(budget.memory)) + 1, 2)
-        fitting = [size for size in sizes if _bytes_at(size, targets) <= budget.memory]
+        fitting = [size for size in sizes if self._bytes_at(size, targets, model) <= budget.memory]
         if not fitting:
-            needed, left = rough_size(_bytes_at(2, targets)), rough_size(budget.memory)
+            needed, left = rough_size(self._bytes_at(2, targets, model)), rough_size(budget.memory)
             raise InputError(f"{self._name} needs at least {needed} for its sums, and has {left}. Raise Run.memory.")
         self.size = fitting[-1]
         return {"size": self.size}
@@ -65,4 +72,6 @@ class RandomFeatures(ReadoutMethod):
             model.slot.set_weights(widen(model.slot.weights, 0.0))
 
     def _state(self, symmetric: Callable[[Tensor], Any]) -> dict[str, Any]:
-        return {} if self.sums is None else vars(self.sums) | {"gram": symmetric(self.sums.gram)}
+        if self.sums is None:
+            return {}
+        return {name: v for name, v in vars(self.sums).items() if v is not None} | {"gram": symmetric(self.sums.gram)}

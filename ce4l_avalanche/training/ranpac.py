@@ -89,6 +89,10 @@ class RanPACPlugin(RandomFeatures):
         self._trial: tuple[Tensor, Tensor, Tensor] | None = None
         """Random ranks, rows and targets from the task in training. They are dropped when it ends."""
 
+    def why_not_exact(self, in_any_order: bool) -> str | None:
+        by_last_task = self.chosen_by == "last_task" and self.penalty is None
+        return "this RanPAC chooses its penalty on the samples of its last task" if by_last_task else None
+
     def _slot_arguments(self, model: AdaptedModel) -> dict[str, Any]:
         return {"size": self.size, "seed": self._seed_in_use}
 

@@ -1,7 +1,7 @@
 """The common part of the methods that read each task once, and solve for a readout in place of the head."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from ..engine.strategy import Strategy, batches, experiences_in_training, model_of
 from ..engine.tasks import current_task, ends_task, trains_on_a_piece
 from ..errors import InputError, require_range
-from ..models.base import AdaptedModel, evaluating, log_probabilities, moved
+from ..models.base import AdaptedModel, Features, evaluating, log_probabilities, moved
 from ..models.slots.prototypes import NEVER
 from ..models.slots.readout import Readout
 from .adapters import freeze_shared, require_free_slot
@@ -26,6 +26,17 @@ def require_room(doubles: int, whose: str, cure: str) -> None:
     if 8 * doubles > MAX_BYTES:
         size, limit = 8 * doubles / 2**30, MAX_BYTES // 2**30
         raise InputError(f"{whose} would take {size:,.1f} GiB, and the limit is {limit}. {cure}")
+
+
+def _regression(model: Any, x: Any, y: Any) -> Iterator[tuple[Tensor, Tensor]]:
+    """A batch's phi and targets. A long video comes in parts."""
+    features = model.encode(x)
+    if not model.dense:
+        yield model.least_squares(model.slot.design(features), x, y)
+        return
+    for video, length, labels in zip(features.values, features.lengths or [None] * len(y), y, strict=True):
+        for steps, described in model.slot.in_parts(video[:length].float()):
+            yield model.least_squares(Features(model.slot.lift(described)[None]), x, labels[None, steps])
 
 
 class ReadoutMethod(Method):
@@ -67,6 +78,24 @@ class ReadoutMethod(Method):
         """All that it keeps, with each symmetric matrix passed through `symmetric`."""
         raise NotImplementedError
 
+    def _slot_class(self, model: AdaptedModel) -> type[Readout]:
+        return self.slot
+
+    def _decodes(self, model: Any) -> bool:
+        return model.order is not None
+
+    def class_sums(self) -> Tensor:
+        """[size, outputs]: the sum of each class's phi."""
+        raise NotImplementedError
+
+    def combine(self, other: Self, sign: int) -> None:
+        """Add the sums of the `other`, which has the same classes, or with the `sign` -1 take them away."""
+        raise NotImplementedError
+
+    def why_not_exact(self, in_any_order: bool) -> str | None:
+        """Why more samples, or samples `in_any_order`, cannot simply be added to its sums. None if they can."""
+        return None
+
     def _see_labels(self, slot: Any, y: Tensor) -> None:
         """Each batch's targets, in their own shape."""
 
@@ -88,7 +117,7 @@ class ReadoutMethod(Method):
             strategy.stop_training()
 
     def _adapts(self, model: AdaptedModel) -> bool:
-        first = require_free_slot(model, self.slot)
+        first = require_free_slot(model, self._slot_class(model))
         return first and self.adapt_encoder and any(p.requires_grad for p in model.encoder.parameters())
 
     def after_training_exp(self, strategy: Strategy, num_workers: int = 0, **kwargs: Any) -> None:
@@ -100,25 +129,34 @@ class ReadoutMethod(Method):
                 return
         if not isinstance(model.slot, self.slot):
             description = {"chunks": self._chunks(model), "reach": self.reach, "growth": self.growth}
-            slot = self.slot(width=model.width, dense=model.dense, **description, **self._slot_arguments(model))
+            description |= self._of_steps(model) | self._slot_arguments(model)
+            slot = self._slot_class(model)(width=model.width, dense=model.dense, **description)
             model.slot = slot.to(strategy.device)
         freeze_shared(model)
         with evaluating(model):
-            self._read(strategy, experiences, num_workers)
-            self._solved = False
+            every = (batches(strategy, experience.dataset, num_workers) for experience in experiences)
+            self.read(model, (batch for of_experience in every for batch in of_experience))
             if ends_task(strategy):
                 self._end_task(strategy)
-                self._update(model)
+                self.update(model)
 
-    def _read(self, strategy: Strategy, experiences: Sequence[Any], num_workers: int) -> None:
-        model = model_of(strategy)
+    def _of_steps(self, model: Any) -> dict[str, Any]:
+        """For the windows of a model that labels every step."""
+        found = {"coarseness": model.coarseness} if getattr(model, "coarseness", 1) != 1 else {}
+        if getattr(model, "lookahead", None) is not None:
+            found["ahead"] = model.lookahead - model.lag(self._decodes(model))
+        return found
+
+    def read(self, model: AdaptedModel, source: Iterable[tuple[Any, Any]]) -> None:
+        """Add batches (x, y) to the sums. `update` then solves for the readout."""
+        self._solved = False
         waiting: list[tuple[Tensor, Tensor]] = []
-        for experience in experiences:
-            for x, y in batches(strategy, experience.dataset, num_workers):
+        for x, y in source:
+            for part in _regression(model, x, y):
                 if sum(len(rows) for rows, _ in waiting) >= ROWS_AT_ONCE:
                     self._add_together(waiting)
-                waiting.append(model.least_squares(model.slot.design(model.encode(x)), x, y))
-                self._see_labels(model.slot, y)
+                waiting.append(part)
+            self._see_labels(model.slot, y)
         self._add_together(waiting)
 
     def _add_together(self, waiting: list[tuple[Tensor, Tensor]]) -> None:
@@ -129,14 +167,14 @@ class ReadoutMethod(Method):
         waiting.clear()
 
     def after_training(self, strategy: Strategy, **kwargs: Any) -> None:
-        self._update(model_of(strategy))
+        self.update(model_of(strategy))
 
     def before_eval(self, strategy: Strategy, **kwargs: Any) -> None:
-        self._update(model_of(strategy))
+        self.update(model_of(strategy))
 
-    def _update(self, model: AdaptedModel) -> None:
+    def update(self, model: AdaptedModel, anyway: bool = False) -> None:
         """Solving costs far more than adding a piece, so it waits until the model is needed."""
-        if not self._solved:
+        if anyway or not self._solved:
             self._solve(model.slot)
             self._solved = True
 

@@ -42,6 +42,9 @@ class SLDAPlugin(ClassMeans):
     def bytes_needed(self, model: Any, benchmark: Any) -> int:
         return super().bytes_needed(model, benchmark) + triangle_bytes(self._chunks(model) * model.width)
 
+    def why_not_exact(self, in_any_order: bool) -> str | None:
+        return "SLDA's covariance depends on the order of the samples" if in_any_order else None
+
     def _slot_arguments(self, model: AdaptedModel) -> dict[str, Any]:
         return {"unit": False}
 

@@ -69,7 +69,7 @@ def test_balanced_weights_in_the_loss_and_in_a_regression(mistakes):
     assert weighted.loss(output, y) == approx((each * counts.sum() / (2 * counts[y])).mean())
 
     def called_mistakes(benchmark):
-        strategy = make(OURS["horizon"], benchmark, penalty=30.0)
+        strategy = make(OURS["horizon"], benchmark, penalty=30.0, readout="ridge")
         run_stream(strategy, benchmark)
         return sum(guess for task in strategy.evaluator.scores.outcomes["test_ego"].values() for guess, _ in task)
 

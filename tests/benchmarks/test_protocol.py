@@ -174,16 +174,17 @@ def test_horizon_widens_its_penalty_for_steps_that_overlap():
         def solve(self, penalty):
             return penalty, None
 
-    def weights_of(dense):
+    def weights_of(dense, **arguments):
         found = []
         slot = Readout(width=1, dense=dense, chunks=3, reach=2)
         slot.set_weights = found.append
-        plugin = training.HorizonPlugin()
+        plugin = training.HorizonPlugin(**arguments)
         plugin.sums = Sums()
         plugin._solve(slot)
         return found
 
-    assert (weights_of(dense=False), weights_of(dense=True)) == (["likeliest"], [2.0 * 3 * 5])
+    assert (weights_of(dense=False), weights_of(dense=True, max_penalty=None)) == (["likeliest"], [2.0 * 3 * 5])
+    assert (weights_of(dense=True), weights_of(dense=True, max_penalty=1.0)) == ([3.0], [2.0])
 
 
 def test_evaluation_leaves_the_trainings_random_numbers_alone(data):

@@ -87,7 +87,7 @@ def spoilt(value):
 
 
 DAMAGE = {
-    "missing": (lambda root: (root / "features/t1_ego0.npy").unlink(), "t1_ego0.npy: feature file is missing"),
+    "missing": (lambda root: (root / "features/t1_ego0.npy").unlink(), "no features for 1 video: t1_ego0"),
     "truncated": (
         lambda root: os.truncate(root / "features/t1_ego0.npy", 300),
         "t1_ego0.npy: feature file is truncated",

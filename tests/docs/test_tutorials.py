@@ -1,4 +1,4 @@
-"""Both tutorials, followed from top to bottom on a fifth of their clips."""
+"""The tutorials, followed from top to bottom on a fifth of their clips."""
 
 import re
 import runpy
@@ -7,6 +7,8 @@ import shutil
 from pathlib import Path
 
 import pytest
+
+from ce4l_avalanche.experiment import load_run
 
 from helpers import ROOT, need_download, read_csv, results, shared
 
@@ -62,6 +64,10 @@ def test_the_commands_run_and_print_what_the_pages_show(tmp_path, ce4l, capsys, 
     follow("tutorial.md", ce4l, capsys)
     monkeypatch.syspath_prepend(tmp_path)  # As `python check_parts.py` does.
     follow("tutorial-own-parts.md", ce4l, capsys)
+
+    follow("tutorial-teach.md", ce4l, capsys)
+    labels = [load_run(run).predict("new.mp4")[0]["label"] for run in ("runs/some", "runs/taught", "runs/final")]
+    assert labels[0] != "Archery" == labels[1] == labels[2]
 
     runs = (Path("runs/parts/peak", method, "all/seed0") for method in ("mean_replay", "finetune"))
     mine, plain = (results(run)["scores"]["test_all"]["top1"]["final"] for run in runs)

@@ -90,11 +90,19 @@ def test_the_size_follows_the_budget_and_not_the_data(data, tmp_path, ce4l, meth
     fewer = write_own_data(tmp_path / "fewer", tasks=("a",))
     for folder, classes in ((data, 9), (fewer, 3)):
         out = tmp_path / str(classes)
-        ce4l(*within("200kB", "recognition", method, folder, out))
+        ridge = ["--bind=HorizonPlugin.readout='ridge'"] * (method == "horizon")
+        ce4l(*within("200kB", "recognition", method, folder, out), *ridge)
         assert list(results(out)["from_budget"].values()) == [102] == [len(load_run(out).model.slot.weights)]
         assert results(out)["cost"]["storage_bytes"] == 4 * 102 * 103 + 12 * 102 * classes
         doubles = [t for t in load_file(out / "checkpoint.safetensors").values() if t.dtype == torch.float64]
         assert sum(tensor.nbytes for tensor in doubles) == 4 * 102 * 103 + 8 * 102 * classes
+
+
+def test_the_cosines_whitening_is_inside_the_budget(data, tmp_path, ce4l):
+    """It adds a triangle of floats, a centre, and a count and a bias for each class."""
+    ce4l(*within("200kB", "recognition", "horizon", data, tmp_path))
+    assert results(tmp_path)["from_budget"] == {"HorizonPlugin.size": 94}
+    assert results(tmp_path)["cost"]["storage_bytes"] == 6 * 94 * 95 + 4 * 94 + 12 * 95 * 9
 
 
 @pytest.mark.parametrize("scenario", ["recognition", "segmentation"])

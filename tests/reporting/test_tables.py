@@ -101,7 +101,8 @@ def test_the_first_table_says_who_is_better_by_how_much_and_at_what_cost(tmp_pat
     assert rows["Fine-tuning"]["Runs"] == "1 of 3" and "Training (s)" in rows["ER"]
     text = markdown(tmp_path)
     assert "\n## Recognition on data, by task\n" in text
-    assert "cannot tell it from ER. It is 5.5 ahead of VISTA. It shares too few runs with Fine-tuning" in text
+    assert "cannot tell it from ER. It is 5.5 ahead of VISTA. It shares too few runs" in text
+    assert "too few runs, of one seed and task order, with Fine-tuning" in text
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -134,7 +135,7 @@ def test_task_orders_are_averaged_and_paired_like_seeds(data, tmp_path, ce4l):
         ce4l(*run_arguments("recognition", "finetune", data, tmp_path / order, f"--bind=Run.tasks={list(order)}"))
         finals.append(np.mean([scores["top1"]["final"] for scores in results(tmp_path / order)["scores"].values()]))
     ce4l("report", tmp_path)
-    assert headline(tmp_path)["Fine-tuning"]["Top-1"] == f"{np.mean(finals):.1f} ± {np.std(finals):.1f}"
+    assert headline(tmp_path)["Fine-tuning*"]["Top-1"] == f"{np.mean(finals):.1f} ± {np.std(finals):.1f}"
     assert "0 (order a > b > c), 0 (order c > b > a)" in markdown(tmp_path)
 
 

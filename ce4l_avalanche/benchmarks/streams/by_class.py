@@ -35,6 +35,8 @@ class ByClass(Stream):
     :param order: a list of classes by name or index, of which any that are left out are only scored. Or a seed,
         which permutes the sorted names as TCD does: numbers by value, then words without regard to case.
         A data set's own ids come before that. The default is the order seed.
+    :param revisit: in a run that goes on from another, also learn the new videos of old classes. They join the first
+        new task, or are a task of their own.
     """
 
     pooled = True
@@ -45,6 +47,7 @@ class ByClass(Stream):
         first: int | None = None,
         step: Annotated[int | None, Role.PROBLEM | Role.GOES_ON] = None,
         order: Annotated[int | Sequence[str | int] | None, Role.REPEAT | Role.GOES_ON] = None,
+        revisit: Annotated[bool, Role.PROBLEM | Role.GOES_ON] = False,
     ) -> None:
         if isinstance(order, str) or not all(isinstance(size, Integral | None) for size in (first, step)):
             raise InputError("ByClass takes whole numbers as first and step, and a seed or a list as order.")
@@ -54,6 +57,7 @@ class ByClass(Stream):
         self.first = first
         self.step = step
         self.order = order
+        self.revisit = revisit
         self._finished: Mapping[str, Sequence[str]] = {}
 
     @property

@@ -1,7 +1,7 @@
 """What a benchmark must know of a finished run, to go on from it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +44,33 @@ class Earlier:
                 )
         return [f"{len(new):,} classes are new: {some(new)}"] if new else []
 
+    def with_new_samples(self, records: Records[Item], columns: Columns) -> Records[Item]:
+        """The training samples of old tasks that those did not have, moved to the first new task.
+
+        Any that an earlier run has learned that way stay in the task that did.
+        """
+        tasks = list(records.tasks or ())
+        receiver = next((task for task in tasks if task not in self.tasks), f"more samples {len(tasks) + 1}")
+        lists = {task: set(found.get("train", ())) for task, found in self.videos.items()}
+        held_out = {
+            name for found in self.videos.values() for s, names in found.items() if s != "train" for name in names
+        }
+        order = list(self.tasks)
+
+        def placed(item: Item) -> Item:
+            if (
+                item.split != "train"
+                or item.task not in lists
+                or not held_out.isdisjoint(videos := columns.videos(item))
+            ):
+                return item
+            learned_in = (task for task in order[order.index(item.task) :] if lists.get(task, set()).issuperset(videos))
+            return replace(item, task=next(learned_in, receiver))
+
+        items = list(map(placed, records.items))
+        is_used = receiver not in tasks and any(item.task == receiver for item in items)
+        return replace(records, items=items, tasks=tasks + [receiver] * is_used)
+
     def new_among(self, tasks: Sequence[str], source: object) -> list[str]:
         new = [task for task in tasks if task not in self.tasks]
         old = {task.casefold(): task for task in self.tasks}
@@ -55,7 +82,7 @@ class Earlier:
         if not new:
             raise InputError(
                 f"{source}: has no task that is new to the earlier run, which learned {', '.join(self.tasks)}. "
-                "Give new videos a new task."
+                "Give new videos a new task, or in a stream by class bind ByClass.revisit = True."
             )
         return new
 

@@ -11,7 +11,7 @@ from ...data.records import SPLITS, Item, Records
 from ...errors import InputError, UnavailableError
 from ...results import StreamKey
 from .base import chosen, natural
-from .by_class import require_classes
+from .by_class import ByClass, require_classes
 from .design import Design
 from .earlier import Earlier
 from .sampling import ByTask, blurred, few_shots
@@ -143,6 +143,8 @@ def plan_streams(
         notes.append(f"the stream has only the samples of the benchmark's {', '.join(records.tasks)}")
     columns = Columns(layout)
     assigned = stream.assign(usable, columns, design.order_seed)
+    if earlier and isinstance(stream, ByClass) and stream.revisit:
+        assigned = earlier.with_new_samples(assigned, columns)
     notes += [note for note in assigned.notes if note not in records.notes]
     given_tasks = [item.task for item in assigned.items]
     if shared := _shared_splits(assigned, earlier):

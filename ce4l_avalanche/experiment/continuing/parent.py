@@ -38,7 +38,7 @@ def _holds_a_buffer(state: Any) -> bool:
     return isinstance(state, list) and any(map(_holds_a_buffer, state))
 
 
-def _of_the_features(info: Any) -> dict[str, Any]:
+def of_the_features(info: Any) -> dict[str, Any]:
     """Where the weights lie, and the record's format, do not matter."""
     extraction = info["extraction"] or {}
     known = [name for name in extraction if name not in ("weights", "format")]
@@ -113,7 +113,7 @@ class Parent:
         """`resolved` are the new run's settings with the data's choices, and `own` is its benchmark's ledger."""
         if out.resolve().is_relative_to(self.path.resolve()):
             raise InputError(f"{out}: is in the run that is being continued, which stays as it is. Give another --out.")
-        then, now = (_of_the_features(info) for info in (self.earlier.info, benchmark.prediction_info()))
+        then, now = (of_the_features(info) for info in (self.earlier.info, benchmark.prediction_info()))
         if changes := differing(then, now):
             raise InputError("\n".join([f"{self.path}: was trained on another kind of features.", *changes]))
         self._require_same_settings(settings, resolved)

@@ -25,7 +25,11 @@ from ..store.checkpoint import load_model
 from ..store.checkpoint_file import read_checkpoint
 from ..store.folder import RunFolder
 from ..store.model_arguments import StoredModel
+from . import forgetting, merging, teaching
+from .learner import Learner
+from .live import Live
 
+Files = Sequence[str | Path] | str | Path
 _NOT_A_NUMBER = "the model's output is not a number. Check that the features have the scale of those in training."
 
 
@@ -47,7 +51,10 @@ def _routing(slot: Slot) -> dict[str, float] | None:
 
 
 class TrainedRun:
-    """`model` is in evaluation mode on the `device`. `classes` names its outputs, and `results` is its results.json."""
+    """What `load_run` gives for a `path` and its `imports`.
+
+    `model` is in evaluation mode on the `device`. `classes` names its outputs, and `results` is its results.json.
+    """
 
     def __init__(self, path: str | Path, imports: Sequence[str | Path] = (), device: str = "cpu") -> None:
         require_choice("device", device, ("auto", "cpu", "cuda"))
@@ -58,6 +65,8 @@ class TrainedRun:
         self.classes = self.info["classes"]
         self._names = StoredNames([], import_asked(imports))
         self._path = str(path)
+        self._imports = imports
+        self._learner: Learner | None = None
         self.folder = folder.path
         stored = StoredModel(self.info, self._names, self._path)
         if not (isinstance(stored.scenario, type) and issubclass(stored.scenario, Benchmark)):
@@ -83,17 +92,22 @@ class TrainedRun:
     def _find_encoder(self, module: str, name: str) -> object:
         return self._names.find_to_call(f"{module}.{name}", self._path)
 
-    def _read(self, paths: Sequence[Path], fps: float | None) -> list[NewInput]:
+    def pipeline_for(self, video: Path) -> Pipeline:
+        if self.info["extraction"] is None:
+            raise InputError(
+                f"{video}: this run's features did not come from `ce4l extract`, so it does not know their "
+                f"encoder. Give features as {', '.join(SUFFIXES)}."
+            )
+        return self._pipeline
+
+    def read(self, files: Files, fps: float | None) -> list[NewInput]:
+        require_range(0.01, fps=fps)
+        paths = [user_path(file) for file in ([files] if isinstance(files, str | Path) else files)]
         if self.info.get("reads_video"):
             return [NewInput(path, np.empty(0), fps) for path in paths]
         inputs = {path: self._read_features(path, fps) for path in paths if path.suffix.lower() in SUFFIXES}
         if videos := [path for path in dict.fromkeys(paths) if path not in inputs]:
-            if self.info["extraction"] is None:
-                raise InputError(
-                    f"{videos[0]}: this run's features did not come from `ce4l extract`, so it does not know their "
-                    f"encoder. Give features as {', '.join(SUFFIXES)}."
-                )
-            found = self._pipeline.rows_of([Source(path, fps) for path in videos])
+            found = self.pipeline_for(videos[0]).rows_of([Source(path, fps) for path in videos])
             inputs |= {path: NewInput(path, rows, self._pipeline.fps) for path, rows in zip(videos, found, strict=True)}
         return [inputs[path] for path in paths]
 
@@ -108,9 +122,7 @@ class TrainedRun:
             raise InputError(f"{path}: features are {rows.shape[1]} wide. Save them as {wanted}, as in training.")
         return NewInput(path, rows, fps or info["rate"])
 
-    def predict(
-        self, files: Sequence[str | Path] | str | Path, fps: float | None = None, question: str | None = None
-    ) -> list[dict[str, Any]]:
+    def predict(self, files: Files, fps: float | None = None, question: str | None = None) -> list[dict[str, Any]]:
         """One dict for each answer, with its `file` and the `routing` weights of any adapters.
 
         :param files: features [T, C] as in training, or videos if those came from `ce4l extract`.
@@ -118,8 +130,7 @@ class TrainedRun:
             also the frame rate of any folder of images.
         :param question: for a video-language run.
         """
-        require_range(0.01, fps=fps)
-        inputs = self._read([user_path(file) for file in ([files] if isinstance(files, str | Path) else files)], fps)
+        inputs = self.read(files, fps)
         routes: list[dict[str, float] | None] = []
         hook = self.model.slot.register_forward_hook(lambda slot, *_: routes.append(_routing(slot)))
         moving = self.model.register_forward_pre_hook(lambda _, x: (x[0].to(self.device), *x[1:]))
@@ -142,9 +153,63 @@ class TrainedRun:
             for new, answer, route in zip(inputs, answers, routes, strict=False)
         ]
 
+    def live(self) -> Live:
+        """For segmentation with a lookahead: an object with `reset()`, `step(row)` and `finish()`."""
+        return Live(self)
+
+    def learner(self, verb: str) -> Learner:
+        self._learner = self._learner or Learner(self, verb)
+        self._learner.require_exact(verb)
+        return self._learner
+
+    def teach(
+        self,
+        label: str | None,
+        files: Files,
+        segments: str | Path | None = None,
+        *,
+        fps: float | None = None,
+        skip_gaps: bool = False,
+    ) -> None:
+        """Learn a new class, or more examples of an old one. This object changes, and its folder does not.
+
+        :param label: the class. With `segments`, that of the rows that name none.
+        :param files: features or videos, as for `predict`.
+        :param segments: for segmentation, a table with start, end and label, and with video if there are several files.
+        :param fps: as for `predict`.
+        :param skip_gaps: learn nothing from what is in no segment. Otherwise that is background.
+        """
+        learner = self.learner("teach")
+        teaching.teach(learner, label, self.read(files, fps), user_path(segments) if segments else None, skip_gaps)
+
+    def forget(self, data: str | Path, where: Sequence[str] | str, features: str | Path | None = None) -> None:
+        """Take out the training samples that match. This object changes, and its folder does not.
+
+        :param data: a data folder that has those samples as they were learned. It needs no others.
+        :param where: conditions such as "person=4". Of one column any will do, and all columns must fit.
+        :param features: where the features are, if not inside `data`.
+        """
+        conditions = [where] if isinstance(where, str) else where
+        folders = user_path(data), user_path(features) if features else None
+        forgetting.forget(self.learner("forget"), folders[0], conditions, folders[1], self._imports)
+
+    def merge(self, others: Sequence[str | Path] | str | Path) -> None:
+        """Add what the runs in these `others` folders have learned. This object changes, and no folder does."""
+        paths = [others] if isinstance(others, str | Path) else others
+        runs = [self, *(TrainedRun(path, self._imports, self.device.type) for path in paths)]
+        merging.merge([run.learner("merge") for run in runs])
+
+    def save(self, out: str | Path) -> None:
+        """After `teach`, `forget` or `merge`: write the run, with its ledger but no scores, into the folder `out`."""
+        if self._learner is None or self.results.get("edits") == RunFolder(self.folder).read_results().get("edits"):
+            raise InputError(f"{self.folder}: has not changed, so there is nothing to save. Copy its folder.")
+        self._learner.save(out)
+
 
 def load_run(path: str | Path, imports: Sequence[str | Path] = (), device: str = "cpu") -> TrainedRun:
-    """Open a finished run, with its `model`, `classes`, `results` and `predict`. The training data is not needed.
+    """Open a finished run, with its `model`, `classes`, `results` and the methods of `TrainedRun`.
+
+    The training data is not needed.
 
     The run imports nothing by itself. If it was made with classes of your own, import their module first.
 

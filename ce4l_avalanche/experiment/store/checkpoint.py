@@ -41,7 +41,7 @@ def _plugin_name(plugin: Any) -> str:
     return _PLUGIN_NAMES.get(type(plugin), type(plugin).__name__)
 
 
-def _slot_spec(model: nn.Module) -> dict[str, Any] | None:
+def slot_spec(model: nn.Module) -> dict[str, Any] | None:
     if not isinstance(model, AdaptedModel):
         return None
     kind = _SLOT_NAMES.get(type(model.slot), defined_name(type(model.slot)))
@@ -59,7 +59,7 @@ def _keep_former_ways(parts: Iterable[Any], state: dict[str, Any]) -> None:
 def load_model(model: nn.Module, state: dict[str, Any], path: Path) -> None:
     """Rebuild the slot, which may have grown, and load the weights of the checkpoint from `path`."""
     _keep_former_ways(model.modules(), state)
-    if state["slot"] and state["slot"] != _slot_spec(model):
+    if state["slot"] and state["slot"] != slot_spec(model):
         name = state["slot"]["kind"]
         kind = slots.BUILT_IN.get(name) or StoredNames([]).find(name, str(path))
         if not (isinstance(kind, type) and issubclass(kind, Slot)):
@@ -97,7 +97,7 @@ def unsaved_parts(strategy: Strategy) -> list[type]:
 def save_model_alone(model: nn.Module, path: Path) -> None:
     """For a run that cannot be resumed: enough to predict."""
     _require_numbers(model)
-    write_checkpoint(path, {"slot": _slot_spec(model), "model": model.state_dict(), "plugins": []})
+    write_checkpoint(path, {"slot": slot_spec(model), "model": model.state_dict(), "plugins": []})
 
 
 def _require_numbers(model: nn.Module) -> None:
@@ -206,7 +206,7 @@ class CheckpointPlugin(SupervisedPlugin):
             "former_ways": self._former_ways,
             "mid_task": mid_task,
             "clock": vars(strategy.clock),
-            "slot": _slot_spec(model_of(strategy)),
+            "slot": slot_spec(model_of(strategy)),
             "model": model_of(strategy).state_dict(),
             "strategy": strategy.state_dict() if hasattr(strategy, "state_dict") else None,
             "optimizer": optimizer_state(strategy.optimizer, model_of(strategy)),

@@ -123,6 +123,9 @@ def read_runs(root: Path) -> tuple[list[Description], list[str]]:
         except InputError as error:
             notes.append(f"Left out: {error}")
             continue
+        if run.get("edits"):
+            notes.append(f"Left out: {path.relative_to(root)} has not been scored since it {run['edits'][-1]}.")
+            continue
         run["folder"] = path
         runs.append(run)
         if "scores" not in run:

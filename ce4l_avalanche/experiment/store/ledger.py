@@ -2,7 +2,10 @@
 
 import hashlib
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypedDict
+
+from torch import Tensor
 
 from ...benchmarks import Benchmark
 from ...data.columns import Columns
@@ -41,20 +44,28 @@ def short_digest(value: Any) -> str:
     return hashlib.sha256(value if isinstance(value, memoryview) else repr(value).encode()).hexdigest()[:16]
 
 
+def rows_digest(values: Tensor) -> str:
+    return short_digest(values.float().contiguous().numpy().data)
+
+
+def label_digest(item: Any, classes: Sequence[str]) -> str:
+    return short_digest(sorted(label_texts(item, classes)))
+
+
 def samples_of(benchmark: Benchmark) -> list[Sample]:
     """One for each of its items. Samples that do not give their features are known by their files' first rows."""
     columns = Columns(benchmark.layout)
     rows = {}
     for place, item in enumerate(benchmark.items):
         if item.spans() not in rows and (values := benchmark.samples.features(place)) is not None:
-            rows[item.spans()] = short_digest(values.float().contiguous().numpy().data)
+            rows[item.spans()] = rows_digest(values)
     others = [item.spans() for item in benchmark.items if item.spans() not in rows]
     facts = facts_of((span.file for spans in others for span in spans), benchmark.layout.root)
     rows |= {
         spans: short_digest([(facts.get(s.file, s.file.name), s.start, s.stop) for s in spans]) for spans in others
     }
     return [
-        Sample(columns.videos(item), item.view, rows[item.spans()], short_digest(label_texts(item, benchmark.classes)))
+        Sample(columns.videos(item), item.view, rows[item.spans()], label_digest(item, benchmark.classes))
         for item in benchmark.items
     ]
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...benchmarks import Benchmark
 from ...data.columns import Columns
+from ...evaluation.confidence import Predicted
 from ...evaluation.scoring import Outcome
 from ...evaluation.segmentation import runs
 from ...messages import note
@@ -45,7 +46,8 @@ def kept_predictions(
                 sample: dict[str, Any] = {"video": columns.videos(benchmark.items[row])[0], "task": task}
                 if (labels := benchmark.kept_labels(outcome)) is not None:
                     predicted, true = map(_run_lengths, labels)
-                    sample |= {"odds": outcome[0].odds} if hasattr(outcome[0], "odds") else {}
+                    of_clip = vars(outcome[0]) if isinstance(outcome[0], Predicted) else {}
+                    sample |= {name: of_clip[name] for name in ("odds", "confidence") if name in of_clip}
                 else:
                     text = _as_json(benchmark.kept_outcome(outcome))
                     predicted, true = json.loads(text, parse_constant=str)

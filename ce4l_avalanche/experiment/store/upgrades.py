@@ -40,13 +40,14 @@ _ADDED_SETTINGS: dict[str, dict[str, Any]] = {
 _FORMER_WAYS: dict[str, dict[str, Any]] = {
     "ASFormer": {"window": "whole"},
     "ERACEPlugin": {"mask_unseen": True},
-    "HorizonPlugin": {"seed": 0},
+    "HorizonPlugin": {"seed": 0, "readout": "ridge", "max_penalty": None},
     "RanPACPlugin": {"seed": 0, "chosen_by": "last_task"},
 }
 """By part: what both releases did, where the default now does something else."""
 _AFTER_THE_SECOND_RELEASE: dict[str, dict[str, Any]] = {
     "Run": dict.fromkeys(["label", "split_column", "metric", "memory", "exemplars", "lmdb_dtype"]),
-    "ContinualSegmentation": {"overlap": None},
+    "ContinualSegmentation": {"overlap": None, "lookahead": None, "windows_in_steps": True},
+    "ByClass": {"revisit": False},
     "ContinualRecognition": {"class_weights": None, "positive": None},
     "FeCAMPlugin": {"off_diagonal": None, "shrink_twice": False},
     **{part: {"max_classes": 128} for part in ("HorizonPlugin", "Horizon", "RanPACPlugin")},
@@ -99,7 +100,7 @@ _REPEATS = {"Run.seed", "Run.order_seed", "Run.views", "Run.tasks", "Run.classes
 _REPEATS |= {"HorizonPlugin.seed", "Horizon.seed", "RanPACPlugin.seed"}
 _CHOICES = {
     "Run": "epochs batch_size",
-    "ContinualSegmentation": "smoothing stages layers channels centre viterbi",
+    "ContinualSegmentation": "smoothing stages layers channels centre viterbi windows_in_steps",
     "ContinualRecognition": "hidden relation class_weights",
     **dict.fromkeys(["ContinualAnticipation", "ContinualPlanning"], "hidden relation"),
     "ContinualSkill": "attention_lr noise hidden",
@@ -202,7 +203,7 @@ def _upgrade_to_budgets(run: Stored) -> None:
     run["unused"] = [name for name, role in roles.items() if "training" in role and not takes_steps]
     run["from_budget"] = {}
     if "scores" in run:
-        run |= {"held_out": {}, "score_notes": [], "influence": None}
+        run |= {"held_out": {}, "score_notes": [], "influence": None, "confidence": {}}
         run["cost"]["storage_bytes"] = None
 
 

@@ -77,6 +77,24 @@ def try_head(head: nn.Module, apply: Callable[[Tensor], Tensor], shape: tuple[in
         ) from error
 
 
+def sees_the_future(apply: Callable[[Tensor], Tensor], steps: int, width: int, ahead: int = 0) -> bool:
+    """Whether a change in the later steps of a video [1, T, width] changes the [..., T, K] of those `ahead` before."""
+    video, cut = probe(1, steps + ahead, width), steps // 2
+    changed = torch.cat([video[:, : cut + ahead], 3 - 5 * video[:, cut + ahead :]], 1)
+    return not torch.allclose(apply(video)[..., :cut, :], apply(changed)[..., :cut, :], atol=1e-5, equal_nan=True)
+
+
+def require_causal(head: nn.Module, apply: Callable[[Tensor], Tensor], steps: int, width: int) -> None:
+    cure = "Use MSTCN, or a head of your own as docs/live.md describes."
+    if not getattr(head, "causal", False):
+        raise InputError(f"The head {name_of(head)} does not say that it is causal, as a lookahead needs. {cure}")
+    with evaluating(head):
+        if sees_the_future(apply, steps, width):
+            raise InputError(
+                f"The head {name_of(head)} says that it is causal, but later steps change its output. {cure}"
+            )
+
+
 def quiet_fault(head: nn.Module, steps: int, width: int) -> str | None:
     """A fault that leaves every shape right, and only makes the scores wrong."""
     x = probe(3, steps, width)

@@ -1,5 +1,7 @@
 """MS-TCN (Farha and Gall, CVPR 2019)."""
 
+from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -46,14 +48,15 @@ def _suits_time_major(h: Tensor) -> bool:
 
 
 class ResidualLayer(nn.Module):
-    def __init__(self, channels: int, dilation: int) -> None:
+    def __init__(self, channels: int, dilation: int, causal: bool = False) -> None:
         super().__init__()
-        self.dilated = nn.Conv1d(channels, channels, 3, padding=dilation, dilation=dilation)
+        self.past = 2 * dilation if causal else 0
+        self.dilated = nn.Conv1d(channels, channels, 3, padding=0 if causal else dilation, dilation=dilation)
         self.mix = nn.Conv1d(channels, channels, 1)
 
     def forward(self, h: Tensor) -> Tensor:
         """[C, T]"""
-        mixed = self.mix(F.relu(self.dilated(h)))
+        mixed = self.mix(F.relu(self.dilated(F.pad(h, (self.past, 0)) if self.past else h)))
         if _suits_time_major(h):  # The same draws as `time_major`, so that a hook that only looks changes nothing.
             return h + dropout(mixed.T, 0.5, self.training).T
         return h + F.dropout(mixed, 0.5, self.training)
@@ -63,17 +66,30 @@ class ResidualLayer(nn.Module):
         weights = self.dilated.weight, self.dilated.bias, self.mix.weight, self.mix.bias
         return _TimeMajorLayer.apply(h, *weights, self.dilated.dilation[0], half_mask(h) if self.training else None)
 
+    def stream(self) -> Callable[[Tensor], Tensor]:
+        """A causal layer for one step [C] after another."""
+        earlier = deque([self.mix.weight.new_zeros(self.mix.in_channels)] * self.past, maxlen=self.past + 1)
+
+        def step(h: Tensor) -> Tensor:
+            earlier.append(h)
+            taps = torch.stack([earlier[0], earlier[self.past // 2], h], 1)
+            hidden = F.relu(F.linear(taps.flatten(), self.dilated.weight.flatten(1), self.dilated.bias))
+            return h + F.linear(hidden, self.mix.weight[:, :, 0], self.mix.bias)
+
+        return step
+
 
 class Stage(nn.Module):
-    def __init__(self, width: int, channels: int, classes: int, layers: int) -> None:
+    def __init__(self, width: int, channels: int, classes: int, layers: int, causal: bool = False) -> None:
         super().__init__()
+        self.causal = causal
         self.first = nn.Linear(width, channels)
-        self.layers = nn.ModuleList(ResidualLayer(channels, 2**i) for i in range(layers))
+        self.layers = nn.ModuleList(ResidualLayer(channels, 2**i, causal) for i in range(layers))
         self.last = nn.Linear(channels, classes)
 
     def forward(self, x: Tensor) -> Tensor:
         h = self.first(x)
-        if _suits_time_major(h) and not is_hooked(self.layers):
+        if _suits_time_major(h) and not self.causal and not is_hooked(self.layers):
             for layer in self.layers:
                 h = layer.time_major(h)  # type: ignore[operator]
             return self.last(h)
@@ -91,13 +107,17 @@ class MSTCN(nn.Module):
     :param stages: each stage after the first refines the softmax of the one before.
     :param layers: residual layers in a stage, with dilations 1, 2, 4 and so on.
     :param channels: the channels inside a stage.
+    :param causal: whether a step's logits depend on no later step. A scenario with a `lookahead` sets it.
     """
 
-    def __init__(self, width: int, outputs: int, stages: int = 4, layers: int = 10, channels: int = 64) -> None:
+    def __init__(
+        self, width: int, outputs: int, stages: int = 4, layers: int = 10, channels: int = 64, causal: bool = False
+    ) -> None:
         require_range(1, stages=stages, layers=layers, channels=channels)
         super().__init__()
+        self.causal = causal
         inputs = [width] + [outputs] * (stages - 1)
-        self.stages = nn.ModuleList(Stage(size, channels, outputs, layers) for size in inputs)
+        self.stages = nn.ModuleList(Stage(size, channels, outputs, layers, causal) for size in inputs)
 
     def forward(self, x: Tensor) -> Tensor:
         """[B, T, width] -> [B, stages, T, outputs]"""
@@ -110,3 +130,19 @@ class MSTCN(nn.Module):
         for stage in self.stages:
             logits.append(stage(logits[-1].softmax(-1) if logits else x))
         return torch.stack(logits)
+
+    def stream(self) -> Callable[[Tensor], Tensor]:
+        """If it is causal: a function from each step [width] of a video in turn to its [stages, outputs]."""
+        stages: list[Any] = list(self.stages)
+        layers = [[layer.stream() for layer in stage.layers] for stage in stages]
+
+        def step(x: Tensor) -> Tensor:
+            logits: list[Tensor] = []
+            for stage, own in zip(stages, layers, strict=True):
+                h = stage.first(logits[-1].softmax(-1) if logits else x)
+                for layer in own:
+                    h = layer(h)
+                logits.append(stage.last(h))
+            return torch.stack(logits)
+
+        return step

@@ -25,6 +25,13 @@ class Route(NamedTuple):
     weights: Tensor
 
 
+class _Routing(Slot):
+    route: Route | None = None
+
+    def keep_routes(self, samples: Tensor) -> None:
+        self.route = self.route and Route(*(part[samples] for part in self.route))
+
+
 class Signature(nn.Module):
     """A router's statistics of one task. Their shapes depend on the data, so loading takes them as they come."""
 
@@ -53,7 +60,7 @@ def _changes(convert: Callable[[Tensor], Tensor], like: Tensor) -> bool:
     return convert(probe) is not probe or probe.data_ptr() != address
 
 
-class RoutedAdapters(Slot):
+class RoutedAdapters(_Routing):
     """One adapter for each task. Training uses the newest; evaluation routes on the features alone (Eq. 8).
 
     With `readout` in the `rule`, as (parts, outputs), each task also has a linear layer that adds to the head's
@@ -66,7 +73,6 @@ class RoutedAdapters(Slot):
         self.adapters = nn.ModuleList(Adapter(width, bottleneck) for _ in tasks)
         self.signatures = nn.ModuleList(Signature() for _ in range(fitted))
         self.readouts: Any = nn.ModuleList(self._readout() for _ in tasks if "readout" in rule)
-        self.route: Route | None = None
         self.true_task: str | None = None
         """Set for the oracle ablation only."""
         self.random = np.random.default_rng(0)
@@ -193,7 +199,7 @@ class RoutedAdapters(Slot):
         return mix(folded, features, self.route.weights, chosen.shape[1], training=False, hooked=hooked)
 
 
-class AdapterPool(Slot):
+class AdapterPool(_Routing):
     """L2P+: learned keys pick the `top_k` adapters by cosine, and their outputs are averaged."""
 
     usage: Tensor
@@ -205,7 +211,6 @@ class AdapterPool(Slot):
         self.keys = nn.Parameter(torch.empty(size, width).uniform_(-1, 1))
         self.register_buffer("usage", torch.ones(size))
         self.register_buffer("recent", torch.zeros(size))
-        self.route: Route | None = None
         self.key_loss: Tensor | None = None
 
     def end_epoch(self) -> None:

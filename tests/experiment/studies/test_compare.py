@@ -24,7 +24,7 @@ def test_the_table_its_gin_files_and_its_report(data, tmp_path, ce4l, in_process
     ce4l("run", "--gin", tmp_path / "study/gin/20kB/er.gin", "--seed=1", "--out", tmp_path / "again")
     assert results(tmp_path / "again")["scores"] == results(tmp_path / "study/runs/20kB/er/all/seed1")["scores"]
     page = (tmp_path / "study/report/report.md").read_text("utf-8").replace("\\", "")
-    assert "* Horizon: HorizonPlugin.size=12." in page and "memory_ratio" not in page
+    assert "* Horizon: HorizonPlugin.size=10." in page and "memory_ratio" not in page
     assert "Methods that train a head: Run.epochs=1" in page
 
 
@@ -61,7 +61,9 @@ def test_usual_methods_that_do_not_fit_are_left_out_and_two_classes_go_by_auc(ow
     write_csv(own / "segments.csv", [[*header, "slip"], *([*row, int(row[3][-1]) % 3 // 2] for row in rows)])
     printed = ce4l("compare", own, "--out", tmp_path / "study", *QUICK, "--seeds=0", "--label=slip", "--memory=3kB")
     assert "horizon is left out under 3kB" in printed and "has the best AUC" in printed
-    assert results(tmp_path / "study/runs/3kB/slda/all/seed0")["settings"]["SLDAPlugin.chunks"] == 1
+    # Two chunks of 12 features: a triangle of 300 doubles, and 25 doubles and 25 floats for each of two classes.
+    slda = results(tmp_path / "study/runs/3kB/slda/all/seed0")
+    assert (slda["settings"]["SLDAPlugin.chunks"], slda["cost"]["storage_bytes"]) == (2, 3000)
 
 
 @pytest.mark.parametrize(
