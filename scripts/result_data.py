@@ -28,20 +28,21 @@ def with_takes(folder: Path, out: Path, seed: int) -> tuple[Path, list[str]]:
 
 
 def _split_classes(folder: Path, seed: int) -> tuple[pd.DataFrame, list[str], list[str]]:
-    """The training segments in a random order, four fifths of their classes, and the other fifth."""
-    segments, videos = pd.read_csv(folder / "segments.csv"), pd.read_csv(folder / "videos.csv")
-    trained = segments[segments.video.isin(videos.video[videos.split == "train"])]
-    classes = np.random.RandomState(seed).permutation(sorted(set(trained.label))).tolist()
-    fifth = round(len(classes) / 5)
-    return trained.sample(frac=1, random_state=seed), classes[fifth:], classes[:fifth]
+    """The training segments in a random order, four fifths of their classes, and the fifth that the seed picks."""
+    segments, videos = pd.read_csv(folder / "segments.csv"), pd.read_csv(folder / "videos.csv", index_col="video")
+    trained = segments.join(videos[["split", "view"]], on="video").query("split == 'train'")
+    classes = np.random.RandomState(0).permutation(sorted(set(trained.label))).tolist()
+    fifth = classes[seed % 5 :: 5]
+    return trained.sample(frac=1, random_state=seed), [name for name in classes if name not in fifth], fifth
 
 
 def with_few_examples(folder: Path, out: Path, seed: int) -> tuple[Path, list[str]]:
-    """A fifth of the classes come as a second task, with three training segments each."""
+    """A fifth of the classes come as a second task, each with three training segments from each view."""
     trained, usual, rare = _split_classes(folder, seed)
     copy = out / f"{folder.name}-few-{seed}"
     if not copy.exists():
-        dropped = trained.index[trained.label.isin(rare) & (trained.groupby("label").cumcount() >= EXAMPLES)]
+        is_spare = trained.groupby(["label", "view"]).cumcount() >= EXAMPLES
+        dropped = trained.index[trained.label.isin(rare) & is_spare]
         segments = pd.read_csv(_copy(folder, copy) / "segments.csv")
         segments.drop(dropped).to_csv(copy / "segments.csv", index=False)
     sizes = [f"ByClass.first={len(usual)}", f"ByClass.step={len(rare)}"]

@@ -32,6 +32,7 @@ class Table(NamedTuple):
     data: Sequence[Data]
     rows: Sequence[Row]
     columns: Mapping[str, Read]
+    seeds: Sequence[int] = (0, 1, 2)
     orders: Sequence[int] = ()
     """The seeds' order seeds, if not their own."""
 
@@ -130,7 +131,7 @@ IN_USE = [
     RIDGE,
     HORIZON,
 ]
-COOKING = Data("captaincook", "segmentation")
+COOKING = Data("captaincook", "segmentation", ["ContinualSegmentation.overlap='later'"])
 A_STEP_A_SECOND = [
     *(data._replace(binds=[*data.binds, "Run.layout=@MSTCNData", "MSTCNData.fps=1"]) for data in SPLITS),
     COOKING,
@@ -214,6 +215,7 @@ TABLES = {
             for only, name in enumerate(CLIP_SETS)
             for title, task in ((f"{name}: new", 1), (f"{name}: old", 0))
         },
+        seeds=range(5),
     ),
     "unknown": Table(
         [Data(folder, "recognition", prepare=with_unknown_classes) for folder in CLIP_SETS.values()],
@@ -223,6 +225,7 @@ TABLES = {
             for only, name in enumerate(CLIP_SETS)
             for title, key, scale in (("AUROC", "unknown_auroc", 1), ("ECE", "ece", 100))
         },
+        seeds=range(5),
     ),
     "delay": Table(
         A_STEP_A_SECOND,
@@ -232,11 +235,13 @@ TABLES = {
             for row in (with_aids(CLOSED_FORM[0]), with_aids(CLOSED_FORM[-1]), HORIZON)
         ],
         POOLED,
+        seeds=[0],
     ),
     "stride": Table(
-        [COOKING._replace(binds=[f"ContinualSegmentation.stride={stride}"]) for stride in (1, 2, 4, 8)],
+        [COOKING._replace(binds=[*COOKING.binds, f"ContinualSegmentation.stride={stride}"]) for stride in (1, 2, 4, 8)],
         [CLOSED_FORM[-1], with_aids(CLOSED_FORM[-1]), HORIZON],
         {f"Stride {stride}": at("acc", "pooled", "test_ego", only) for only, stride in enumerate((1, 2, 4, 8))},
+        seeds=[0],
     ),
     "afd": Table([AFD_TRIAL], [JOINT, Row("Fine-tuning", "finetune"), ER, Row("AFD", "afd")], ANSWERS),
     "afd-ablations": Table(
@@ -253,5 +258,6 @@ TABLES = {
         [AFD_TRIAL._replace(binds=["ContinualVideoLanguage.answers='span'"])],
         [JOINT, Row("AFD", "afd")],
         {f"R@{k} at {iou}": at(f"r{k}@{iou}") for k in (1, 5) for iou in (0.3, 0.5)},
+        seeds=[0],
     ),
 }

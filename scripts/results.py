@@ -43,8 +43,9 @@ def costs(by_seed: Sequence[Sequence[Results]]) -> list[str]:
 
 def markdown(table: Table, arguments: argparse.Namespace) -> str:
     lines = [["Method", *table.columns, "Storage (M)", "Time (s)"], ["---", *["---:"] * (len(table.columns) + 2)]]
+    seeds = arguments.seeds or table.seeds
     for row in table.rows:
-        repeats = zip(arguments.seeds, table.orders or arguments.seeds, strict=False)
+        repeats = zip(seeds, table.orders or seeds, strict=False)
         by_seed = [[run_once(row, data, seed, order, arguments) for data in table.data] for seed, order in repeats]
         lines.append([row.name, *(score(by_seed, read) for read in table.columns.values()), *costs(by_seed)])
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
@@ -55,7 +56,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("table", choices=TABLES)
     parser.add_argument("--data", type=Path, required=True, help="the folder that holds the data sets")
     parser.add_argument("--out", type=Path, default=Path("runs/results"), help="default: %(default)s")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--seeds", type=int, nargs="+", help="default: those of the table")
     parser.add_argument("--only", default="", metavar="TEXT", help="make only the rows whose name has this")
     arguments = parser.parse_args(argv)
     table = TABLES[arguments.table]
