@@ -13,6 +13,7 @@ from .records import Segment, Timeline, Video
 Overlap = Literal["later", "shorter"]
 """Which of two segments keeps the frames that they share: the one that starts later, or the shorter one."""
 _ROUNDING = 1e-6
+_CURE = "Say which label wins, with ContinualSegmentation.overlap = 'later' or 'shorter'."
 
 
 def _bounds(segment: Segment) -> tuple[float, float]:
@@ -34,7 +35,7 @@ def _clashes(segments: Sequence[Segment]) -> Iterator[tuple[Segment, int]]:
         labels[segment.label] += 1
 
 
-def review(videos: Iterable[Sequence[Segment]], rule: Overlap | None) -> list[str]:
+def review(videos: Iterable[Sequence[Segment]], rule: Overlap | None, cure: str = _CURE) -> list[str]:
     """A note on the overlaps of different classes among each video's segments. Without a `rule` they are refused."""
     clashes = [clash for segments in videos for clash in _clashes(segments)]
     if not clashes:
@@ -44,8 +45,7 @@ def review(videos: Iterable[Sequence[Segment]], rule: Overlap | None) -> list[st
     where = clashes[0][0].span.where
     if rule is None:
         raise UnavailableError(
-            f"{where}: overlaps an earlier segment, and a frame can have only one label. In all, {found}. "
-            "Say which label wins, with ContinualSegmentation.overlap = 'later' or 'shorter'."
+            f"{where}: overlaps an earlier segment, and a frame can have only one label. In all, {found}. {cure}"
         )
     return [f"{found} (first: {where}), and the {rule} one of each keeps the frames that they share"]
 

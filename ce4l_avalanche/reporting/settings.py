@@ -17,6 +17,11 @@ class Sorted(NamedTuple):
     own: Values
 
 
+def as_key(value: Any) -> str:
+    """Equal for equal settings, such as 1 and 1.0."""
+    return json.dumps(json.loads(json.dumps(value), parse_int=float), sort_keys=True)
+
+
 def _with_history(run: Description) -> Iterator[tuple[str, Any, list[str]]]:
     """Each setting that has an effect, with its value and role, and then what the run's ancestors set otherwise."""
     # `Run.tasks` shows in the run's tasks and their order, unless the views are the tasks.

@@ -1,6 +1,5 @@
 """Runs that belong in one table, sorted into rows."""
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +9,7 @@ from typing import NamedTuple, cast
 from ..results import Description, Results, Values, keys_of, view_streams
 from ..sizes import byte_count
 from .names import METHODS, method_name
-from .settings import briefly, listed, only, sort_settings, tell_namesakes_apart, varying
+from .settings import as_key, briefly, listed, only, sort_settings, tell_namesakes_apart, varying
 
 LABEL_ONLY = "label only"
 MAX_LISTED = 10
@@ -100,7 +99,7 @@ class Study:
         rows: dict[str, Row] = {}
         for run, kind in zip(runs, kinds, strict=True):
             telling = only(kind.own | kind.tuning, differing)
-            identity = json.dumps(telling, sort_keys=True)
+            identity = as_key(telling)
             if identity not in rows:
                 own = only(kind.own, differing | {*run["changed"], *run["from_budget"]})
                 key = f"{method} ({listed(own | telling)})" if own or telling else method
@@ -153,7 +152,7 @@ def problem_key(run: Description, but: Container[str] = ()) -> str:
     classes = sorted(name for brought in _classes_by_task(run).values() for name in brought)
     data = [run["simulated"], run["data"]["history"], sorted(run["tasks"]), classes]
     earlier = sorted(run["continues"]["tasks"]) if run["continues"] else None
-    return json.dumps([run["scenario"], data, earlier, problem], sort_keys=True)
+    return as_key([run["scenario"], data, earlier, problem])
 
 
 def studies_of(runs: Sequence[Description]) -> list[Study]:

@@ -118,6 +118,13 @@ def test_intervals_against_scipys_paired_test(seed):
     assert (higher.best, higher.level) == (lower.best, lower.level)
 
 
+def test_a_whole_number_is_the_same_setting_with_a_decimal_point(tmp_path, template, ce4l):
+    store(tmp_path, template, "er", change=setting(Run__blur=1))
+    store(tmp_path, template, "lwf", change=setting(Run__blur=1.0))
+    ce4l("report", tmp_path)
+    assert {"ER", "LwF"} <= set(headline(tmp_path))
+
+
 def test_methods_tuned_differently_share_a_table(tmp_path, template, ce4l):
     store(tmp_path, template, "er", final=3, change=setting(ContinualRecognition__lr=0.5, Run__epochs=9))
     store(tmp_path, template, "lwf", final=2)

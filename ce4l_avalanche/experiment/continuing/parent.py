@@ -19,7 +19,7 @@ from ..config.settings import Settings
 from ..store.checkpoint_file import read_checkpoint
 from ..store.folder import RunFolder
 from ..store.identity import differing
-from ..store.ledger import Ledger, Sample, short_digest
+from ..store.ledger import Ledger, Sample, short_digest, trained_samples
 from ..store.upgrades import has_same_training
 
 
@@ -62,7 +62,7 @@ class Parent:
         self.continues = self._describe(settings)
 
         tasks, videos = self.ledger["tasks"], self.ledger["videos"]
-        trained = {video for task in tasks.values() for sample in task["trained"] or () for video in sample.videos}
+        trained = {video for sample in trained_samples(self.ledger) for video in sample.videos}
         unlisted = (videos.get(name, {}).get("train", ()) for name, task in tasks.items() if task["trained"] is None)
         self.earlier = Earlier(
             tasks={task: self.results["stream"]["classes"].get(task, []) for task in tasks},
@@ -167,10 +167,18 @@ class Parent:
         """Why the scores may mislead, although the run can go on."""
         caveats = []
         tasks = self.ledger["tasks"].values()
-        trained = {sample.rows for task in tasks for sample in task["trained"] or ()}
+        trained = {sample.rows for sample in trained_samples(self.ledger)}
         trained -= {sample.rows for sample in self.ledger["held_out"]}
         if copies := sorted({video for sample in own["held_out"] if sample.rows in trained for video in sample.videos}):
             caveats.append(f"an earlier run trained on held-out samples of {some(copies)}, which flatters the scores")
+
+        known = {(sample.rows, sample.label) for sample in trained_samples(self.ledger)}
+        new_tasks = (task for name, task in own["tasks"].items() if name not in self.earlier.tasks)
+        added = (sample for task in new_tasks for sample in task["trained"] or ())
+        if again := sorted({video for s in added if (s.rows, s.label) in known for video in s.videos}):
+            caveats.append(f"an earlier run has learned samples of {some(again)} already, so they now count twice")
+        if (count := self.ledger.get("forgotten")) and getattr(benchmark.design.stream, "revisit", False):
+            caveats.append(f"an earlier run forgot {count:,} samples, and revisit learns any that the data still has")
 
         columns = Columns(benchmark.layout)
         then = sorted({rate for task in tasks for rate in task["rates"]})

@@ -1,7 +1,7 @@
 """`forget`: taking training samples out of a finished run."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Container, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +17,9 @@ from ...data.text.tables import column_name
 from ...errors import InputError, some, suggest
 from ..config.loading import load_settings
 from ..store.folder import RunFolder
-from ..store.ledger import Sample, label_digest, samples_of
+from ..store.ledger import Sample, label_digest, samples_of, trained_samples
 from .learner import Learner
+from .teaching import BACKGROUNDS
 
 BATCH = 64
 
@@ -60,18 +61,19 @@ def _matching(records: Records[Any], columns: Columns, wanted: Mapping[str, set[
 
 
 def _as_learned(items: list[Any], classes: list[str], learner: Learner) -> Iterator[Any]:
-    """A stream by class has learned a video task by task, each time with only that task's labels."""
+    """A video may have been learned with only some labels: task by task in a stream by class, or without its gaps."""
     stream = learner.run.results["stream"]
-    whole = {sample.label for task in learner.ledger["tasks"].values() for sample in task["trained"] or ()}
+    learned = {sample.label for sample in trained_samples(learner.ledger)}
+    groups = [*stream["classes"].values()] if stream["by"] == "class" else []
+    steps = [name for name in classes if name.lower() not in BACKGROUNDS]
     for item in items:
-        if not isinstance(item, Timeline) or stream["by"] != "class" or label_digest(item, classes) in whole:
+        if not isinstance(item, Timeline) or label_digest(item, classes) in learned:
             yield item
             continue
-        groups = (
-            {classes.index(name) for name in names}.intersection(item.class_ids())
-            for names in stream["classes"].values()
-        )
-        yield from [item.only(group) for group in dict.fromkeys(map(frozenset, groups)) if group] or [item]
+        present = {classes[label] for label in item.class_ids()}
+        choices = dict.fromkeys(frozenset(present.intersection(names)) for names in (*groups, steps))
+        parts = (item.only([classes.index(name) for name in names]) for names in choices if names)
+        yield from [part for part in parts if label_digest(part, classes) in learned] or [item]
 
 
 def _load(
@@ -96,8 +98,8 @@ def _load(
     return benchmark
 
 
-def _find_in_ledger(learner: Learner, samples: list[Sample]) -> dict[int, tuple[str, int]]:
-    """By sample, its task and its place there. Those that the run held out are passed over."""
+def _find_in_ledger(learner: Learner, samples: list[Sample]) -> dict[tuple[str, int], int]:
+    """From a task and a place in it to the number of the sample. Those that the run held out are passed over."""
     entries = defaultdict(list)
     for name, task in learner.ledger["tasks"].items():
         for place, entry in enumerate(task["trained"] or ()):
@@ -108,9 +110,11 @@ def _find_in_ledger(learner: Learner, samples: list[Sample]) -> dict[int, tuple[
     for number, sample in enumerate(samples):
         if alike := entries[sample.rows, sample.label]:
             alike.sort(key=lambda entry: entry[0] == sample.videos)
-            found[number] = alike.pop()[1:]
+            found[alike.pop()[1:]] = number
         elif (sample.rows, sample.videos[0]) not in held_out:
             lacking.append(sample.videos[0])
+    for number, sample in enumerate(samples):  # It may have been learned more than once.
+        found |= {entry[1:]: number for entry in entries[sample.rows, sample.label] if entry[0] == sample.videos}
     if lacking:
         changed = [video for video in dict.fromkeys(lacking) if video in learned]
         cause = (
@@ -136,16 +140,15 @@ def _take_out(learner: Learner, places: set[tuple[str, int]]) -> set[str]:
     return touched
 
 
-def _require_all_of(
-    learner: Learner, wanted: Mapping[str, set[str]], samples: list[Sample], found: Mapping[int, Any]
-) -> None:
+def _require_all_of(learner: Learner, places: Container[tuple[str, int]]) -> None:
     """A video whose table has lost a segment would otherwise be forgotten only in part."""
-    if "label" in wanted:
-        return
-    matched = Counter(video for number in found for video in samples[number].videos)
-    entries = (sample for task in learner.ledger["tasks"].values() for sample in task["trained"] or ())
-    learned = Counter(sample.videos[0] for sample in entries if len(sample.videos) == 1)
-    if short := [video for video, count in matched.items() if learned[video] > count]:
+    going: set[str] = set()
+    staying: set[str] = set()
+    for name, task in learner.ledger["tasks"].items():
+        for place, sample in enumerate(task["trained"] or ()):
+            if len(sample.videos) == 1:
+                (going if (name, place) in places else staying).update(sample.videos)
+    if short := sorted(going & staying):
         raise InputError(
             f"The run learned more samples of {some(short)} than the data now has. Restore their segments."
         )
@@ -158,15 +161,17 @@ def forget(learner: Learner, data: Path, where: Sequence[str], features: Path | 
     benchmark = _load(learner, data, features, wanted, imports)
     samples = samples_of(benchmark)
     found = _find_in_ledger(learner, samples)
-    _require_all_of(learner, wanted, samples, found)
+    if "label" not in wanted:
+        _require_all_of(learner, found)
     if len(found) in (0, sum(task["count"] for task in learner.ledger["tasks"].values())):
         raise InputError(
             "That is every sample that the run learned." if found else "The run held all of those samples out."
         )
 
-    rows = torch.tensor(list(found)).split(1 if learner.run.model.dense else BATCH)
+    rows = torch.tensor(list(found.values())).split(1 if learner.run.model.dense else BATCH)
     emptied = learner.subtract(map(benchmark.samples.batch, rows))
     if benchmark.layout.sorts_classes:
         learner.set_classes([name for name in learner.run.classes if name not in emptied])
-    videos = _take_out(learner, set(found.values()))
+    videos = _take_out(learner, set(found))
+    learner.ledger["forgotten"] = learner.ledger.get("forgotten", 0) + len(found)
     learner.finish(f"forgot {len(found):,} samples of {len(videos):,} videos", {})

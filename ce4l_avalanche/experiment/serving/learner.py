@@ -11,8 +11,9 @@ from torch import Tensor
 
 from ... import training
 from ...engine.randomness import aside
-from ...errors import InputError
+from ...errors import InputError, some
 from ...files import read_text, write_json, write_text
+from ...messages import log
 from ...models.base import evaluating, moved
 from ...models.step_order import StepOrder
 from ...parts import parameters
@@ -20,7 +21,7 @@ from ...training.readout import ReadoutMethod
 from ..store.checkpoint import slot_spec
 from ..store.checkpoint_file import read_checkpoint, write_checkpoint
 from ..store.folder import RunFolder
-from ..store.ledger import short_digest
+from ..store.ledger import Sample, short_digest
 from ..store.upgrades import FORMAT
 
 if TYPE_CHECKING:
@@ -149,6 +150,20 @@ class Learner:
         self.method.combine(other.method, 1)
         for order, theirs in zip(self.orders(), other.orders(), strict=True):
             order.combine(theirs, 1)
+
+    def stop_holding_out(self, learned: Sequence[Sample]) -> None:
+        """Val or test samples that are now `learned`. A run that goes on then treats them as any other leak."""
+        names = {sample.rows: sample.videos for sample in learned}
+        leaked = [sample for sample in self.ledger["held_out"] if sample.rows in names]
+        if not leaked:
+            return
+        self.ledger["held_out"] = [sample for sample in self.ledger["held_out"] if sample.rows not in names]
+        namesakes = {video for sample in leaked for video in sample.videos if video in names[sample.rows]}
+        for by_split in self.ledger["videos"].values():
+            for split in by_split.keys() - {"train"}:
+                by_split[split] = [video for video in by_split[split] if video not in namesakes]
+        videos = some(sorted({video for sample in leaked for video in sample.videos}))
+        log.warning("Warning: the model now learns val or test samples of %s. Do not score it on those.", videos)
 
     def finish(self, edit: str, brought: dict[str, list[str]]) -> None:
         """Solve for the readout, and note the `edit`. `brought` has any new classes, by task."""

@@ -64,8 +64,10 @@ class Live:
     def step(self, row: ArrayLike) -> list[str]:
         """Take the next `row` of features [C]. Returns the labels of the earliest rows that this settles, if any."""
         features = torch.from_numpy(np.array(row, np.float32))
-        if features.shape != (width := self._run.model.width,) or not features.isfinite().all():
-            raise InputError(f"A row must be {width} finite numbers. This one has the shape {list(features.shape)}.")
+        if features.shape != (width := self._run.model.width,):
+            raise InputError(f"A row must be {width} numbers. This one has the shape {list(features.shape)}.")
+        if not features.isfinite().all():
+            raise InputError(f"Row {self._rows} has NaN or infinite features.")
         if self._classes != self._run.classes:
             raise InputError("The run has other classes now. Call reset() to go on with those.")
         is_seen = self._rows % self._run.info["stride"] == 0

@@ -11,7 +11,7 @@ from ...errors import InputError, some
 from ..continuing.parent import of_the_features
 from ..store.checkpoint import slot_spec
 from ..store.identity import differing
-from ..store.ledger import Ledger
+from ..store.ledger import Ledger, trained_samples
 from .learner import Learner
 
 _BY_THE_CLASSES = ("outputs", "ordered")
@@ -56,7 +56,7 @@ def _require_alike(first: Learner, other: Learner) -> None:
 def _require_apart(learners: Sequence[Learner]) -> None:
     owners: dict[str, Learner] = {}
     for learner in learners:
-        samples = [sample for task in learner.ledger["tasks"].values() for sample in task["trained"] or ()]
+        samples = trained_samples(learner.ledger)
         if shared := [sample for sample in samples if sample.rows in owners]:
             videos = list(dict.fromkeys(video for sample in shared for video in sample.videos))
             raise InputError(
@@ -67,7 +67,15 @@ def _require_apart(learners: Sequence[Learner]) -> None:
 
 
 def _add_ledger(ledger: Ledger, other: Ledger) -> None:
-    """Tasks of one name become one."""
+    """Tasks of one name become one. Videos of one name stay apart, so that each can be forgotten."""
+    taken = {video for sample in trained_samples(ledger) for video in sample.videos}
+    ours = {video for sample in trained_samples(other) for video in sample.videos}
+    renamed = {}
+    for video in taken & ours:
+        candidates = (f"{video} ({number})" for number in itertools.count(2))
+        renamed[video] = next(name for name in candidates if name not in taken and name not in ours)
+    for sample in trained_samples(other):
+        sample.videos[:] = [renamed.get(video, video) for video in sample.videos]
     task: Any
     for name, task in other["tasks"].items():
         own: Any = ledger["tasks"].setdefault(name, {"views": [], "rates": [], "files": [], "count": 0, "trained": []})
@@ -77,6 +85,7 @@ def _add_ledger(ledger: Ledger, other: Ledger) -> None:
         videos = ledger["videos"].setdefault(name, {})
         videos |= {split: sorted({*videos.get(split, ()), *names}) for split, names in by_split.items()}
     ledger["held_out"] += other["held_out"]
+    ledger["forgotten"] = ledger.get("forgotten", 0) + other.get("forgotten", 0)
 
 
 def merge(learners: Sequence[Learner]) -> None:
@@ -103,6 +112,8 @@ def merge(learners: Sequence[Learner]) -> None:
     brought: dict[str, list[str]] = {}
     for learner in learners:
         learner.set_classes(list(classes))
+    for learner, other in itertools.permutations(learners, 2):
+        learner.stop_holding_out(trained_samples(other.ledger))
     for other in others:
         first.join(other)
         _add_ledger(first.ledger, other.ledger)

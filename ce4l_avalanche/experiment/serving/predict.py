@@ -1,6 +1,7 @@
 """A finished run on new features or video."""
 
 import json
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +17,7 @@ from ...data.video.encoders import load_encoder, weights_digest
 from ...data.video.pipeline import Pipeline, Source
 from ...engine.randomness import aside
 from ...errors import InputError, require_choice, require_range
+from ...messages import log
 from ...models.base import Slot, float_tensors, moved
 from ...paths import user_path
 from ..config.modules import import_asked
@@ -120,6 +122,9 @@ class TrainedRun:
         if rows.shape[1] != width:
             wanted = f"[{width}, time]" if file.channels_first else f"[time, {width}]"
             raise InputError(f"{path}: features are {rows.shape[1]} wide. Save them as {wanted}, as in training.")
+        if self.model.dense and fps and info["rate"] and not math.isclose(fps, info["rate"], rel_tol=0.02):
+            advice = "The model and any lookahead go by rows, so use the old rate."
+            log.warning("Warning: %s has %g rows a second, and training had %g. %s", path, fps, info["rate"], advice)
         return NewInput(path, rows, fps or info["rate"])
 
     def predict(self, files: Files, fps: float | None = None, question: str | None = None) -> list[dict[str, Any]]:

@@ -15,11 +15,12 @@ from ...data.records import UNLABELLED, FeatureFile, Segment, Span, Video
 from ...data.text.tables import read_table
 from ...errors import InputError
 from ...messages import note
-from ..store.ledger import Sample, label_digest, rows_digest
+from ..store.ledger import Sample, label_digest, rows_digest, trained_samples
 from .learner import Learner
 
 TASK = "taught"
 OVERHANG_SECONDS = 2
+BACKGROUNDS = ("background", "sil")
 
 
 class Lesson(NamedTuple):
@@ -52,7 +53,11 @@ def _segments(new: NewInput, table: Path, label: str | None, is_alone: bool) -> 
     for row in (row for row in rows if row.cells.get("video", video.name) in (video.name, new.path.name)):
         start, end = row.seconds("start"), row.seconds("end")
         length = len(new.rows) / new.rate
-        if not (0 <= start < min(end, length) and end <= length + OVERHANG_SECONDS):
+        if (row.get("split") or "train").lower() != "train":
+            raise InputError(f"{row.where}: is in the split {row.get('split')!r}. Give only segments to learn from.")
+        if end <= start:
+            raise InputError(f"{row.where}: starts at {start:g} and ends at {end:g}. The end must be later.")
+        if not (0 <= start < length and end <= length + OVERHANG_SECONDS):
             raise InputError(f"{row.where}: runs from {start:g} to {end:g}, and {new.path.name} lasts {length:g} s.")
         span = derived.clip_span(video, start * new.rate, end * new.rate, row.where)
         name = row.name("label") if row.get("label") or label is None else label
@@ -69,10 +74,10 @@ def _timeline(learner: Learner, new: NewInput, named: list[tuple[str, Segment]],
     rule = next(
         (value for name, value in run.results["settings"].items() if name.endswith("Segmentation.overlap")), None
     )
-    overlaps.review([segments.items], rule)
+    overlaps.review([segments.items], rule, "Trim them.")
     timeline = overlaps.paint(_video(new), segments.items, len(new.rows), rule)
     if (gaps := timeline.labels < 0).any() and not skip_gaps:
-        usual = (name for name in (*segments.classes, *run.classes) if name.lower() in ("background", "sil"))
+        usual = (name for name in (*segments.classes, *run.classes) if name.lower() in BACKGROUNDS)
         segments.classes = list(dict.fromkeys([*segments.classes, background := next(usual, "background")]))
         timeline.labels[gaps] = segments.classes.index(background)
         note(f"{gaps.mean():.0%} of {new.path.name} has no segment, and is learned as {background}. See --skip-gaps")
@@ -126,7 +131,7 @@ def teach(learner: Learner, label: str | None, inputs: Sequence[NewInput], table
     classes = _classes_after(run.classes, lessons)
     views = run.results["views"].split("+")
     samples = [Sample([n.new.path.stem], views[0], rows_digest(n.x), label_digest(n.item, n.classes)) for n in lessons]
-    known = {sample.rows for task in ledger["tasks"].values() for sample in task["trained"] or ()}
+    known = {sample.rows for sample in trained_samples(ledger)}
     for lesson, sample in zip(lessons, samples, strict=True):
         if sample.rows in known:
             raise InputError(
@@ -144,6 +149,7 @@ def teach(learner: Learner, label: str | None, inputs: Sequence[NewInput], table
     task["trained"] = [*(task["trained"] or ()), *samples]
     task["count"] = len(task["trained"])
     ledger["videos"][TASK] = {"train": sorted({name for sample in task["trained"] for name in sample.videos})}
+    learner.stop_holding_out(samples)
     learner.finish(
         f"was taught {', '.join(taught)} from {len(lessons):,} files", {TASK: [n for n in taught if n not in learned]}
     )

@@ -3,7 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict, cast
 
 from torch import Tensor
 
@@ -38,6 +38,8 @@ class Ledger(TypedDict):
     held_out: list[Sample]
     scored: dict[str, dict[str, tuple[int, str | None]]]
     """stream -> task -> the number and the digest of the samples that its latest scores were taken on."""
+    forgotten: NotRequired[int]
+    """How many samples `forget` has taken out. Nothing else is kept of them."""
 
 
 def short_digest(value: Any) -> str:
@@ -104,6 +106,7 @@ def joined(parent: Ledger, own: Ledger) -> Ledger:
     """An old task keeps its entries, and what it was scored on while those samples are away, since they may return."""
     held_out = {repr(sample): sample for sample in (*parent["held_out"], *own["held_out"])}
     return {
+        **parent,
         "tasks": own["tasks"] | parent["tasks"],
         "videos": own["videos"] | parent["videos"],
         "held_out": list(held_out.values()),
@@ -115,4 +118,8 @@ def from_json(stored: dict[str, Any]) -> Ledger:
     for task in stored["tasks"].values():
         task["trained"] = task["trained"] and [Sample(*sample) for sample in task["trained"]]
     held_out = [Sample(*sample) for sample in stored["held_out"]]
-    return {"tasks": stored["tasks"], "videos": stored["videos"], "held_out": held_out, "scored": stored["scored"]}
+    return cast(Ledger, {name: value for name, value in stored.items() if name != "format"} | {"held_out": held_out})
+
+
+def trained_samples(ledger: Ledger) -> list[Sample]:
+    return [sample for task in ledger["tasks"].values() for sample in task["trained"] or ()]

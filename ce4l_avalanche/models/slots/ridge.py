@@ -91,7 +91,7 @@ class CosineReadout(RidgeReadout):
         met = sums.totals > 1e-6
         means = sums.moments / torch.where(met, sums.totals, torch.inf)
         say = sums.totals / (sums.totals + FEW)
-        middle = means @ say / say.sum().clamp(min=1e-12)
+        middle = means @ say / say.sum() if met.sum() > 1 else torch.zeros_like(means[:, 0])
         scatter = sums.gram - means @ sums.moments.T
         scatter.diagonal().add_(penalty)
         lower = torch.linalg.cholesky(scatter)

@@ -167,3 +167,65 @@ def test_revisit_learns_new_videos_of_old_classes(data, tmp_path, ce4l, train, m
     assert learned(tmp_path / "more") == learned(whole)
     if method == "horizon":
         assert_same_model(tmp_path / "more", whole)
+
+
+@pytest.mark.parametrize("name", ["t0_ego2", "copy"])
+def test_a_taught_test_video_is_not_scored_in_silence(data, tmp_path, ce4l, train, name):
+    first = train("first", part_of(data, tmp_path / "d0", "t2_"), "segmentation")
+    video = shutil.copyfile(data / "features/t0_ego2.npy", tmp_path / f"{name}.npy")
+    steps = [row[1:] for row in read_csv(data / "segments.csv") if row[0] in ("video", "t0_ego2")]
+    write_csv(tmp_path / "steps.csv", steps)
+    printed = ce4l("teach", first, video, f"--segments={tmp_path}/steps.csv", f"--out={tmp_path}/taught")
+    assert "learns val or test samples of t0_ego2" in printed
+    found = continue_run(tmp_path / "taught", data, tmp_path / "more")
+    is_scored = "t0_ego2" in (tmp_path / "more/test_predictions.json").read_text()
+    assert is_scored == (name == "copy") == ("held-out samples of t0_ego2" in str(found["caveats"]))
+
+
+def test_a_site_that_trained_on_anothers_test_video(data, tmp_path, ce4l, train):
+    site = part_of(data, tmp_path / "site", "t0_ego0", "t0_ego1", "t0_exo0", "t0_exo1", "t2_")
+    videos = read_csv(site / "videos.csv")
+    write_csv(site / "videos.csv", [[*r[:3], "train", *r[4:]] if r[0] == "t0_ego2" else r for r in videos])
+    runs = train("first", part_of(data, tmp_path / "d0", "t1_", "t2_")), train("second", site)
+    assert "samples of t0_ego2" in ce4l("merge", *runs, f"--out={tmp_path}/both")
+    continue_run(tmp_path / "both", data, tmp_path / "more")
+    assert "t0_ego2" not in (tmp_path / "more/test_predictions.json").read_text()
+
+
+def test_what_is_learned_twice_brings_a_warning_and_is_forgotten_twice(own, tmp_path, train):
+    first = train("first", part_of(own, tmp_path / "d0", "t2_"))
+    never = train("never", part_of(own, tmp_path / "d1", "t0_ego0"))
+    videos = read_csv(own / "videos.csv")
+    write_csv(own / "videos.csv", [[r[0], "c", *r[2:]] if r[0] == "t0_ego0" else r for r in videos])
+    assert "t0_ego0 already, so they now count twice" in str(continue_run(first, own, tmp_path / "more")["caveats"])
+    run = load_run(tmp_path / "more")
+    run.forget(own, "video=t0_ego0")
+    assert_same_model(run, never)
+
+
+def test_revisit_after_forget_brings_a_warning(data, tmp_path, ce4l, train):
+    ce4l(
+        "forget", train("all", data, more=[BY_CLASS]), f"--data={data}", "--where=video=t0_ego0", f"--out={tmp_path}/n"
+    )
+    found = continue_run(tmp_path / "n", data, tmp_path / "more", binds=["ByClass.revisit=True"])
+    assert "forgot 12 samples" in str(found["caveats"])
+
+
+def test_merged_sites_with_the_same_video_names_can_each_be_forgotten(data, tmp_path, train):
+    site = part_of(data, tmp_path / "d0", "t2_")
+    other = shutil.copytree(site, tmp_path / "d1")
+    for file in other.glob("features/*.npy"):
+        np.save(file, np.load(file) + 1)
+    run = load_run(first := train("first", site))
+    run.merge(train("second", other))
+    run.forget(other, ["task=a", "task=b"])
+    assert_same_model(run, first)
+
+
+def test_a_lesson_without_its_gaps_can_be_forgotten(data, tmp_path, train):
+    run = load_run(before := train("before", part_of(data, tmp_path / "d0", "t2_"), "segmentation"))
+    lesson = part_of(data, tmp_path / "d1", "t0_", "t1_")
+    write_csv(lesson / "segments.csv", [r for r in read_csv(lesson / "segments.csv") if r[:2] != ["t2_ego0", "0.0"]])
+    run.teach(None, lesson / "features/t2_ego0.npy", lesson / "segments.csv", skip_gaps=True)
+    run.forget(lesson, "video=t2_ego0")
+    assert_same_model(run, before)
