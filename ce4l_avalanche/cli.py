@@ -137,7 +137,7 @@ def _edit(arguments: argparse.Namespace) -> int:
     else:
         run.merge(arguments.others)
     run.save(arguments.out)
-    print(f"The model {run.results['edits'][-1]}, and knows {len(run.classes):,} classes. It is in {arguments.out}")
+    print(f"The model {run.results['edits'][-1]}. It is in {arguments.out}")
     return 0
 
 
