@@ -38,12 +38,16 @@ class Table(NamedTuple):
 
 
 def at(metric: str, quantity: str = "final", stream: str | None = None, only: int | None = None) -> Read:
-    """The mean over the streams, or one `stream`, and over the data sets, or the `only` one."""
+    """The mean over the test streams, or one `stream`, and over the data sets, or the `only` one."""
 
     def read(runs: Sequence[Results]) -> float | None:
         chosen = runs if only is None else [runs[only]]
-        streams = [scores for run in chosen for name, scores in run["scores"].items() if stream in (None, name)]
-        values = [scores[metric][quantity] for scores in streams]
+        values = [
+            run["scores"][name][metric][quantity]
+            for run in chosen
+            for name, key in run["streams"].items()
+            if name in run["scores"] and key["split"] == "test" and stream in (None, name)
+        ]
         return None if None in values else fmean(values)
 
     return read
@@ -133,9 +137,10 @@ IN_USE = [
 ]
 COOKING = Data("captaincook", "segmentation", ["ContinualSegmentation.overlap='later'"])
 A_STEP_A_SECOND = [
-    *(data._replace(binds=[*data.binds, "Run.layout=@MSTCNData", "MSTCNData.fps=1"]) for data in SPLITS),
+    *(data._replace(binds=[*data.binds, "Run.layout=@MSTCNData", "MSTCNData.fps=5"]) for data in SPLITS),
     COOKING,
 ]
+"""The MS-TCN layout has a stride of 5. Its folders do not state their rate, and this one makes a second a step."""
 
 
 def with_lookahead(row: Row, steps: int | None) -> Row:

@@ -7,13 +7,13 @@ from typing import Any, Literal
 from torch import Tensor, nn
 
 from ..engine.strategy import Strategy, experiences_in_training
-from ..engine.tasks import whole_tasks
+from ..engine.tasks import whole_task, whole_tasks
 from ..errors import InputError, require_choice, require_range
 from ..models.base import AdaptedModel
 from ..models.slots.prototypes import NEVER
 from ..models.slots.ridge import CosineReadout, RidgeReadout, Sums
 from ..roles import Processing
-from .base import MethodStrategy
+from .base import Budget, MethodStrategy
 from .bridge import Bridge, bridge_bytes, has_pairs
 from .random_features import MAX_SIZE, RandomFeatures, Seed
 from .state import DOUBLE, FLOAT
@@ -38,7 +38,7 @@ class HorizonPlugin(RandomFeatures):
     :param seed: of the random features. The default is the benchmark's, or else 0.
     :param max_classes: under `Run.memory`, which then chooses the `size`, the classes that it leaves room for.
     :param readout: the whitened "cosine" to each class's mean, which needs one class for each clip, or "ridge"
-        regression. "auto" is the first in recognition, and otherwise the second.
+        regression. "auto" is the first in recognition without a bridge, and otherwise the second.
     :param max_penalty: for segmentation, the most to which the likelihood's penalty is raised. None sets no limit.
     """
 
@@ -73,6 +73,7 @@ class HorizonPlugin(RandomFeatures):
         self.readout = readout
         self.max_penalty = max_penalty
         self._by_cosine = False
+        self._has_bridge = False
         self._bridge = Bridge({}, [])
 
     def caveats(self, benchmark: Any) -> list[str]:
@@ -93,14 +94,27 @@ class HorizonPlugin(RandomFeatures):
             )
 
     def _slot_class(self, model: AdaptedModel) -> type[RidgeReadout]:
-        return CosineReadout if self.readout != "ridge" and model.one_class else RidgeReadout
+        suits_cosine = model.one_class and not self._has_bridge
+        return CosineReadout if self.readout == "cosine" or (self.readout == "auto" and suits_cosine) else RidgeReadout
+
+    def _look_at(self, benchmark: Any) -> None:
+        """A user's own benchmark has no design."""
+        self._has_bridge = self.bridge and hasattr(benchmark, "design") and bool(benchmark.design.later_views)
+
+    def fill(self, budget: Budget, model: Any, benchmark: Any) -> dict[str, Any]:
+        self._look_at(benchmark)
+        return super().fill(budget, model, benchmark)
+
+    def before_training_exp(self, strategy: Strategy, **kwargs: Any) -> None:
+        self._look_at(getattr(whole_task(strategy.experience), "benchmark", None))
+        super().before_training_exp(strategy, **kwargs)
 
     def _decodes(self, model: Any) -> bool:
         return self.viterbi or super()._decodes(model)
 
     def why_not_exact(self, in_any_order: bool) -> str | None:
-        has_bridge = in_any_order and self._bridge.groups
-        return "Horizon's bridge has sums over pairs of views, which belong to whole tasks" if has_bridge else None
+        is_bridged = in_any_order and self._bridge.groups
+        return "Horizon's bridge has sums over pairs of views, which belong to whole tasks" if is_bridged else None
 
     def _bytes_at(self, size: int, targets: int, model: Any) -> int:
         of_cosine = triangle_bytes(size) // 2 + FLOAT * size + (DOUBLE + FLOAT) * targets
