@@ -11,7 +11,7 @@ from .predicting import NewInput
 from .recognition import ContinualRecognition
 from .segmentation import ContinualSegmentation
 from .skill import ContinualSkill
-from .streams import ByClass, ByColumn, ByView, Stream
+from .streams import ByClass, ByColumn, ByView, SiBlurry, Stream
 from .video_language import ContinualVideoLanguage
 
 BUILT_IN: dict[str, type[Benchmark]] = {
@@ -41,5 +41,6 @@ __all__ = [
     "ContinualVideoLanguage",
     "Needs",
     "NewInput",
+    "SiBlurry",
     "Stream",
 ]

@@ -15,10 +15,11 @@ from torchvision.transforms import v2
 from ..data.audit.features import FeatureAudit
 from ..data.features.cache import store_spans
 from ..data.finding import footage_not_found
+from ..data.footage import open_footage
 from ..data.layout import Layout
 from ..data.questions import build_questions
-from ..data.records import Item, Question, Records, Segment, Video
-from ..data.video.clips import AnyVideo, FrameTable, SeekableVideo, proxy_of
+from ..data.records import Item, Question, Records, Segment
+from ..data.video.clips import AnyVideo, FrameTable, SeekableVideo
 from ..data.video.encoders import weights_digest
 from ..data.video.provenance import source_stamp
 from ..engine.loading import Samples
@@ -26,7 +27,6 @@ from ..engine.recipe import Recipe
 from ..errors import InputError, UnavailableError, raise_problems, require_choice, require_range
 from ..evaluation.metrics import accuracy
 from ..evaluation.scoring import Metric, Outcome
-from ..messages import progress
 from ..models.base import AdaptedModel
 from ..models.dual_encoder import (
     FEATURE_FRAMES,
@@ -68,38 +68,6 @@ def read_clip(video: FrameTable, seconds: tuple[float, float], size: int, augmen
 def clips_of(items: Sequence[Item]) -> list[Segment]:
     groups = ([item.query, *item.choices] if isinstance(item, Question) else [item] for item in items)
     return [clip for group in groups for clip in group if isinstance(clip, Segment)]
-
-
-def _seekable_file(video: Video, layout: Layout) -> Path:
-    if video.name in layout.ambiguous_footage:
-        raise InputError(layout.ambiguous_footage[video.name])
-    return video.footage if layout.footage_is_seekable else proxy_of(video.footage, video.fps)
-
-
-def open_footage(clips: Sequence[Segment], layout: Layout) -> tuple[dict[Path, Path], list[str]]:
-    """The file to read in place of each video's own, and the problems.
-
-    Every video is opened once, so that a bad one stops the run before training and not during it.
-    """
-    files = {}
-    lengths = {}
-    videos = {clip.video.footage: clip.video for clip in clips}
-    lacking = [path for path, video in videos.items() if not (path.exists() or video.name in layout.ambiguous_footage)]
-    problems = footage_not_found(lacking)
-    for path in lacking:
-        del videos[path]
-    for path, video in progress(videos.items(), desc="Preparing videos", unit="video"):
-        try:
-            files[path] = _seekable_file(video, layout)
-            lengths[path] = SeekableVideo(files[path]).seconds
-        except InputError as error:
-            problems.append(str(error))
-    for clip in clips:
-        if clip.seconds is None:
-            problems.append(f"{clip.span.where}: frame numbers need a frame rate. Add an fps column to videos.csv.")
-        elif clip.seconds[0] > lengths.get(clip.video.footage, torch.inf) + 1:
-            problems.append(f"{clip.span.where}: starts after the end of {clip.video.footage}. Correct the times.")
-    return files, problems
 
 
 def _usual_encoder(layout: Layout, items: Sequence[Item]) -> Encoder:

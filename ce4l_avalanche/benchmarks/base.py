@@ -97,8 +97,6 @@ class Benchmark(Streamed, Predicting):
     """In results and in the names of folders."""
     metrics: Sequence[Metric]
     """The first is the headline."""
-    model_class: ClassVar[Callable[..., AdaptedModel]]
-    """Makes the model of `model_arguments`."""
     epochs: int = 20
     batch_size: int = 16
     eval_batch_size: int = 256
@@ -119,6 +117,8 @@ class Benchmark(Streamed, Predicting):
     """The training views of its runs in the CE4L paper, if it is there."""
     why_not_by_class: ClassVar[str | None] = None
     """Set where samples have classes, and yet `ByClass` has no meaning."""
+    masks_classes: ClassVar[bool] = False
+    """Whether its loss leaves out the classes that a batch lacks, where the stream asks for that."""
     scores_training_samples: ClassVar[bool] = True
     """False where training samples have another form than those that are scored."""
 
@@ -152,6 +152,10 @@ class Benchmark(Streamed, Predicting):
             return
         if self.why_not_by_class and isinstance(stream, ByClass):
             raise InputError(f"ByClass has no meaning for {self.name}: {self.why_not_by_class}. Use another stream.")
+        if isinstance(stream, Stream) and stream.one_pass:
+            if not self.masks_classes:
+                raise InputError(f"{type(stream).__name__} masks classes, which {self.name} cannot. Use recognition.")
+            online = online or True
         folder = demo_folder() if data is None else data
         self.layout = open_layout(folder, features, split, layout, label, split_column, feature_key, lmdb_dtype)
         usual_stream = ByClass() if self.layout.by_class else ByColumn()
@@ -330,12 +334,15 @@ class Benchmark(Streamed, Predicting):
     def make_model(self) -> AdaptedModel:
         """A new model, with the same first weights for the same seed."""
         with aside(self.seed):
-            model = type(self).model_class(**self.model_arguments())
+            model = self._new_model()
         if "classes" in self.model_arguments() and self._is_sized_by_training():
             model.untrained_classes = len(self.classes) - self.n_outputs
         if self.samples.one_row:
             model.one_row = True
         return model
+
+    def _new_model(self) -> AdaptedModel:
+        return self.model_from(self.model_arguments())
 
     def _is_sized_by_training(self) -> bool:
         """A subclass may still give its model an output for every class."""

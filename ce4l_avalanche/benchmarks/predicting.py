@@ -1,9 +1,9 @@
 """The part of a scenario that applies a finished run to new files. It needs no data, and so no benchmark."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -37,6 +37,14 @@ class NewInput:
 
 class Predicting:
     """A base of `Benchmark`. A scenario may write any of these."""
+
+    model_class: ClassVar[Callable[..., AdaptedModel]]
+    """Makes the model of `model_arguments`."""
+
+    @classmethod
+    def model_from(cls, arguments: dict[str, Any]) -> AdaptedModel:
+        """An untrained model, from the `arguments` that `model_arguments` gave. Write it if there are several kinds."""
+        return cls.model_class(**arguments)
 
     @classmethod
     def predict_one(cls, model: AdaptedModel, new: NewInput, info: Info) -> dict[str, Any]:

@@ -141,9 +141,12 @@ class Streamed(CLScenario):
             names = pair_names(self.items, self.training_rows(), self.shows)
             for experience in train:
                 experience.pair_names = [names.get(row) for row in experience.dataset.rows]
+        one_pass = self.design.stream.one_pass
         if self.design.online:
-            train = in_pieces(train, self.design.online, self.seed)
-            self.epochs = 1
+            train = in_pieces(train, self.design.online, None if one_pass else self.seed)
+            self.epochs = one_pass.updates if one_pass else 1
+        self.test_points = one_pass and one_pass.test_points([len(piece.dataset) for piece in train])
+        """Under Si-Blurry, the samples seen at each test that A_AUC averages. Otherwise None."""
         super().__init__([train, *others])
         for stream in (train, *others):
             stream.benchmark = self

@@ -22,6 +22,7 @@ from .text.fields import repeated_video, safe_id, split_name, view_name
 from .text.tables import column_name
 from .tidying import Named, tidied
 from .video.decoding import is_footage
+from .video.image_folder import is_image
 from .video.provenance import FeatureFolder
 
 SIMULATED_MARKER = "SIMULATED.json"
@@ -330,6 +331,10 @@ class Layout:
         return Records(items, segments.classes, segments.tasks, [*segments.notes, "the questions are made by template"])
 
     # What the commands ask
+
+    def image(self, video: Video) -> Path | np.ndarray | None:
+        """Where a `video` is a single image: its file, or its pixels [H, W, 3] as uint8."""
+        return video.footage if is_image(video.footage) else None
 
     def use_views(self, names: Sequence[str]) -> None:
         """Told the `names` of the views that a run asks for, before anything is read, for data with finer ones."""

@@ -96,6 +96,10 @@ class Criterion(SupervisedPlugin):
     def before_eval_exp(self, strategy: Strategy, **kwargs: Any) -> None:
         load_whole_batches(strategy.dataloader, self.samples)
 
+    def before_forward(self, strategy: Strategy, **kwargs: Any) -> None:
+        if (x := self.samples.augmented(strategy.mb_x)) is not strategy.mb_x:
+            strategy.mbatch = [x, *strategy.mbatch[1:]]
+
     def before_update(self, strategy: Strategy, **kwargs: Any) -> None:
         self._repairs.before_update()
         self.optimisation.before_update(strategy)

@@ -50,6 +50,10 @@ class Samples(Dataset):
         """The stored rows that a sample shows, the same for every seed. A run's ledger keeps a digest of them."""
         return None
 
+    def augmented(self, x: Any) -> Any:
+        """A batch's `x` as one step of training sees it. Scoring, routers and memories get it as it is."""
+        return x
+
     def collate(self, samples: Sequence[Sequence[Any]]) -> list[Any]:
         """`join` as a DataLoader's `collate_fn`, for samples (x, y, task label)."""
         xs, ys, *rest = zip(*samples, strict=True)

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from ..engine.stock import require_usable_parts, require_usable_stream
 from ..engine.strategy import Strategy, experiences_in_training
 from ..engine.tasks import ends_task, starts_task, trains_on_a_piece
-from ..models.base import float_tensors
+from ..models.base import float_tensors, only_classes
 from . import figures
 from .contents import Columns, contents_of, merged, name_of_task
 from .figures import Grid
@@ -175,7 +175,10 @@ class ScoreMetric(BenchmarkMetric):
     def after_eval_iteration(self, strategy: Strategy) -> None:
         if any(tensor.isnan().any() for tensor in float_tensors(strategy.mb_output)):
             raise FloatingPointError("The model's output is NaN, so it has no score. Lower the learning rate.")
-        outcomes = self.benchmark.outcomes(strategy.mb_output, strategy.mb_y, self._rng)
+        output = strategy.mb_output
+        if self.benchmark.test_points is not None and self.record.stages:
+            output = only_classes(output, torch.tensor(self.record.classes_seen(), device=output.device))
+        outcomes = self.benchmark.outcomes(output, strategy.mb_y, self._rng)
         self._current += outcomes
         self._loss = self._loss + len(outcomes) * strategy.loss
 

@@ -77,6 +77,9 @@ class Record:
         """The stream's experiences that count as trained on by `stage`."""
         return in_order_learned(self.columns(stream).learned(self.stages), stage - 1)
 
+    def classes_seen(self) -> list[int]:
+        return [label for stage in self.stages for label in stage.get("class", ())]
+
     def pooled(self, stream: str, outcomes: dict[int, list[Outcome]]) -> Scores | None:
         """The scores of several experiences' samples together."""
         together = [outcome for task in sorted(outcomes) for outcome in outcomes[task]]
@@ -102,6 +105,9 @@ class Record:
             stage["seen"] = self.pooled(stream, {task: outcomes[task] for task in seen}) or stage.get("seen")
         if self.samples_online:
             so_far = {metric.name: self.so_far(stream, now, metric.name) for metric in self.benchmark.metrics}
+            if self.benchmark.test_points is not None:
+                classes = set(self.classes_seen())
+                so_far = score(self.benchmark.metrics, [o for t in seen for o in outcomes[t] if o[1] in classes]) or {}
             known: Scores = {name: value for name, value in so_far.items() if value is not None}
             self.anytime.setdefault(stream, {})[str(self.samples_online)] = known
 
@@ -180,6 +186,10 @@ class Record:
             curve = [(int(samples), scores.get(metric.name)) for samples, scores in points]
             entry["anytime"] = [list(point) for point in curve]
             entry["anytime_auc"] = area_under(curve)
+            if self.benchmark.test_points is not None:
+                tests = [dict(curve).get(samples) for samples in self.benchmark.test_points]
+                entry["a_auc"] = None if None in tests else mean(tests)
+                entry["a_last"] = entry["pooled"]
         return entry
 
     def summary(self, stream: str) -> dict[str, Entry]:

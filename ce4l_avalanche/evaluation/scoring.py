@@ -78,6 +78,7 @@ class Scored(Protocol):
     tasks: list[str]
     simulated: bool
     pooled: bool
+    test_points: list[int] | None
     shared_splits: list[str]
     held_out_tasks: dict[int, str]
     stream_keys: dict[str, StreamKey]

@@ -221,7 +221,7 @@ def _train(
         seed_everything(run.seed)
         mid_task = _restore(settings, benchmark, folder, strategy, Identity.of(description), handover)
         folder.rewind_events(earlier_events, monitor.events)
-        todo = stages(strategy, experiences, strategy.clock.train_exp_counter - done_before)
+        todo = stages(strategy, experiences, strategy.clock.train_exp_counter - done_before, benchmark.test_points)
         if not mid_task and (not todo or scoring_is_due(strategy, run.score_every)):
             evaluate(strategy, benchmark, excluded=not todo)
         within_budget = partial(require_within_budget, run, strategy)
@@ -248,11 +248,16 @@ def prepare(
     """
     require_range(0, 2**32 - 1, seed=settings.run.seed, order_seed=settings.run.order_seed)
     require_range(1, score_every=settings.run.score_every)
-    if settings.run.online and settings.run.score_every > 1:
-        raise InputError("An online stream is scored as it goes. Remove Run.score_every, or Run.online.")
     seed_everything(settings.run.seed)  # The user's parts may draw random numbers as they are made.
     plugins = settings.make_plugins()
     benchmark = benchmark or settings.make_benchmark(parent.earlier if parent else None)
+    if benchmark.design.online and settings.run.score_every > 1:
+        raise InputError("An online stream is scored as it goes. Remove Run.score_every, or Run.online.")
+    if benchmark.design.stream.one_pass and settings.run.epochs not in (None, benchmark.epochs):
+        settings.notes.append(
+            f"this stream is one pass with {benchmark.epochs} updates a batch, whatever Run.epochs is"
+        )
+        settings.run.epochs = benchmark.epochs
     strategy = make_strategy(settings, benchmark, plugins)
     watched = watch_validation(strategy, benchmark)
     _require_usable_methods(strategy, benchmark)

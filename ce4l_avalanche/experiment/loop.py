@@ -31,17 +31,24 @@ def new_experiences(benchmark: Benchmark) -> list[Any]:
     return [experience for experience in benchmark.train_stream if experience.task_name not in finished]
 
 
-def stages(strategy: Strategy, experiences: Sequence[Any], done: int) -> list[list[Any]]:
-    """What each call to `train` gets, once `done` experiences are over. Scoring follows each."""
+def stages(
+    strategy: Strategy, experiences: Sequence[Any], done: int, tests: Sequence[int] | None = None
+) -> list[list[Any]]:
+    """What each call to `train` gets, once `done` experiences are over. Scoring follows each.
+
+    :param tests: the samples seen at each test, where the stream says when to score.
+    """
     if isinstance(strategy, JointTraining):
         return [] if done else [list(experiences)]
     most = math.ceil(len(experiences) / ANYTIME_POINTS)
+    seen = sum(len(experience.dataset) for experience in experiences[:done])
     groups: list[list[Any]] = []
     for experience in experiences[done:]:
-        if groups and len(groups[-1]) < most and whole_task(groups[-1][-1]) is whole_task(experience):
-            groups[-1].append(experience)
-        else:
-            groups.append([experience])
+        is_due = not groups or (len(groups[-1]) == most if tests is None else seen in tests)
+        if is_due or whole_task(groups[-1][-1]) is not whole_task(experience):
+            groups.append([])
+        groups[-1].append(experience)
+        seen += len(experience.dataset)
     return groups
 
 

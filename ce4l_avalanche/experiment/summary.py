@@ -26,6 +26,7 @@ def answer(results: Results, folder: Path) -> str:
         entries = results["scores"][stream]
         label_only = entries[metric]["label_only_pooled" if how == "pooled" else "label_only"]
         rows[stream] = {name: entry[how] for name, entry in entries.items()}
+        rows[stream] |= {name: entries[metric][name] for name in ("a_auc", "a_last") if name in entries[metric]}
         rows[stream] |= {"forgetting": entries[metric]["forgetting"], "label_only": label_only}
     is_whole_split = len(streams) > 1 and headline["streams"] == streams
     where = headline["split"] if is_whole_split else ", ".join(headline["streams"])
@@ -52,7 +53,16 @@ def every_score(results: Results, folder: Path) -> str:
     """For --verbose."""
     streams = results["scores"] | {f"excluded_{name}": entry["scores"] for name, entry in results["excluded"].items()}
     entries = {(stream, metric): entry for stream, scores in streams.items() for metric, entry in scores.items()}
-    names = ["final", "pooled", "average_incremental", "anytime_auc", "forgetting", "forward_transfer", "future"]
+    names = [
+        "final",
+        "pooled",
+        "average_incremental",
+        "anytime_auc",
+        "a_auc",
+        "forgetting",
+        "forward_transfer",
+        "future",
+    ]
     columns = [name for name in (*names, "label_only") if any(name in entry for entry in entries.values())]
     rows = {row: [entry.get(name) for name in columns] for row, entry in entries.items()}
     table = pd.DataFrame(list(rows.values()), pd.MultiIndex.from_tuples(list(rows)), columns, dtype=float)

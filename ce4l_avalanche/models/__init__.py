@@ -1,5 +1,6 @@
 """Plain torch modules: the seam (encoder -> slot -> head), the models that take any head, and our heads."""
 
+from .backbones.base import Backbone
 from .base import AdaptedModel, Features, Slot
 from .clips import ClipClassifier, ClipRegressor
 from .heads import EDTCN, MSTCN, ASFormer, AttentiveProbe, LinearProbe, MSTCNPlus, RelationNetwork
@@ -11,6 +12,7 @@ __all__ = [
     "ASFormer",
     "AdaptedModel",
     "AttentiveProbe",
+    "Backbone",
     "ClipClassifier",
     "ClipRegressor",
     "Features",

@@ -239,6 +239,11 @@ def log_probabilities(shares: Tensor) -> Tensor:
     return F.softplus(shares, beta=100).clamp_min(1e-30).log()
 
 
+def only_classes(logits: Tensor, classes: Tensor) -> Tensor:
+    """[B, all classes], in which any but these `classes` [N] has no chance."""
+    return logits.masked_fill(~torch.isin(torch.arange(logits.shape[1], device=logits.device), classes), UNTRAINED)
+
+
 def distilled(model: nn.Module, output: Any) -> tuple[Tensor, ...]:
     return model.distilled(output) if isinstance(model, AdaptedModel) else tuple(float_tensors(output))
 

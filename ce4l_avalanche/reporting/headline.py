@@ -198,6 +198,10 @@ def headline(study: Study, views: str) -> Table:
     if has_uneven_tasks(next(iter(methods[0].on(views).values()))):
         pooled = score_column(study, f"{main.title}, pooled", views, study.main_streams(views), metric, "pooled")
         beside.insert(0, pooled)
+    beside[:0] = [
+        score_column(study, title, views, study.main_streams(views), metric, quantity)
+        for title, quantity in (("A_AUC", "a_auc"), ("A_last", "a_last"))
+    ]
     if len(each_view := study.view_streams(views)) > 1:
         beside += [headline_column(study, views, metric, stream) for stream in each_view]
     columns |= {column.title: _score_cells(study, rows, column) for column in beside}

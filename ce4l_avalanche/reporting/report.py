@@ -19,6 +19,7 @@ from .headline import headline
 from .names import FileNames, scenario_name
 from .pictures import drawings_of
 from .plots import STYLE, method_colours
+from .published import table_31
 from .render import as_csv, render
 from .settings import briefly, listed, only, varying
 from .study import Repeat, Study, studies_of
@@ -110,6 +111,8 @@ def _section(study: Study, title: str, files: FileNames) -> Section:
     section.memory = study.problem.get("Run.memory")
     if (unseen := unseen_table(study)).columns:
         section.headlines.append(unseen)
+    if published := table_31(study):
+        section.headlines.append(published)
     for table in section.headlines:
         table.file = files.new(title, table.title)
     for table in section.details:

@@ -1,22 +1,28 @@
 """One Avalanche plugin for each method, and for most a strategy. Joint and fine-tuning are Avalanche's own."""
 
+from ..models.pictures import Inside
 from .afd import AFD, AFDPlugin
 from .balanced_er import BalancedERPlugin
 from .base import Budget, Method, MethodStrategy
 from .buffer import ReplayBuffer
+from .coda_prompt import CODAPromptPlugin, ComposedPrompts
 from .derpp import DERpp, DERppPlugin
+from .dualprompt import DualPromptPlugin, DualPrompts
 from .er import ER, ERPlugin
 from .er_ace import ERACEPlugin
 from .ewc import EWC, EWCPlugin
 from .fecam import FeCAMPlugin
 from .horizon import Horizon, HorizonPlugin
 from .l2p import L2P, L2PPlugin
+from .l2p_prompt import L2PPromptPlugin, PromptPool
+from .lora import LoRAPlugin, LowRankUpdates
 from .lwf import LwF, LwFPlugin
 from .ncm import NCMPlugin
 from .ranpac import RanPACPlugin
 from .slda import SLDAPlugin
 from .sprompt import SPrompt, SPromptPlugin
 from .vista import VISTA, VISTAPlugin
+from .vista_prompt import RoutedPrompts, VISTAPromptPlugin
 
 BUILT_IN: dict[str, type[Method]] = {
     "ERPlugin": ERPlugin,
@@ -34,8 +40,21 @@ BUILT_IN: dict[str, type[Method]] = {
     "SLDAPlugin": SLDAPlugin,
     "FeCAMPlugin": FeCAMPlugin,
     "RanPACPlugin": RanPACPlugin,
+    "VISTAPromptPlugin": VISTAPromptPlugin,
+    "L2PPromptPlugin": L2PPromptPlugin,
+    "DualPromptPlugin": DualPromptPlugin,
+    "CODAPromptPlugin": CODAPromptPlugin,
+    "LoRAPlugin": LoRAPlugin,
 }
 """By the names that gin files and stored runs use."""
+INSIDE: dict[str, type[Inside]] = {
+    "RoutedPrompts": RoutedPrompts,
+    "PromptPool": PromptPool,
+    "DualPrompts": DualPrompts,
+    "ComposedPrompts": ComposedPrompts,
+    "LowRankUpdates": LowRankUpdates,
+}
+"""What they put into a backbone, by the names that checkpoints use."""
 
 __all__ = [
     "AFD",
@@ -46,8 +65,10 @@ __all__ = [
     "AFDPlugin",
     "BalancedERPlugin",
     "Budget",
+    "CODAPromptPlugin",
     "DERpp",
     "DERppPlugin",
+    "DualPromptPlugin",
     "ERACEPlugin",
     "ERPlugin",
     "EWCPlugin",
@@ -55,6 +76,8 @@ __all__ = [
     "Horizon",
     "HorizonPlugin",
     "L2PPlugin",
+    "L2PPromptPlugin",
+    "LoRAPlugin",
     "LwF",
     "LwFPlugin",
     "Method",
@@ -66,4 +89,5 @@ __all__ = [
     "SPrompt",
     "SPromptPlugin",
     "VISTAPlugin",
+    "VISTAPromptPlugin",
 ]

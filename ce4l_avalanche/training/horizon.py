@@ -29,7 +29,7 @@ class HorizonPlugin(RandomFeatures):
     :param chunks: how many means over time describe a clip, or a step's surroundings.
     :param reach: for segmentation, the middle one of those means covers 2 x reach + 1 steps.
     :param penalty: the ridge penalty. By default the marginal likelihood chooses it.
-    :param adapt_encoder: whether an encoder that has weights trains on task 1, before it freezes.
+    :param adapt_encoder: whether the encoder trains on task 1, before it freezes. A frozen backbone gets LoRA.
     :param growth: for segmentation, each mean further out covers about this many times as many steps.
     :param centre: for segmentation, the share of each video's mean feature that is subtracted. If the scenario
         centres the videos, its share holds instead.

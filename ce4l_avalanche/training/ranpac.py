@@ -58,7 +58,7 @@ class RanPACPlugin(RandomFeatures):
     :param chunks: how many means over time describe a clip, or a step's surroundings.
     :param reach: for segmentation, the middle one of those means covers 2 x reach + 1 steps.
     :param growth: for segmentation, each mean further out covers about this many times as many steps.
-    :param adapt_encoder: whether an encoder that has weights trains on task 1, before it freezes.
+    :param adapt_encoder: whether the encoder trains on task 1, before it freezes. A frozen backbone gets LoRA.
     :param seed: of the random features. The default is the benchmark's, or else 0.
     :param max_classes: under `Run.memory`, which then chooses the `size`, the classes that it leaves room for.
     :param chosen_by: what chooses the penalty: the marginal "likelihood" of all the data so far, or the error on a

@@ -15,6 +15,7 @@ from ..models.slots.prototypes import NEVER
 from ..models.slots.readout import Readout
 from .adapters import freeze_shared, require_free_slot
 from .base import Method, adapted_model
+from .lora import make_adaptable
 from .state import count_bytes, count_numbers
 from .symmetric import folded, unfolded
 
@@ -113,6 +114,8 @@ class ReadoutMethod(Method):
     def before_training_exp(self, strategy: Strategy, **kwargs: Any) -> None:
         model = adapted_model(strategy, self)
         self.require_model(model)
+        if self.adapt_encoder and require_free_slot(model, self._slot_class(model)):
+            make_adaptable(strategy)
         if not self._adapts(model):
             strategy.stop_training()
 

@@ -22,7 +22,7 @@ class SLDAPlugin(ClassMeans):
     :param chunks: how many means over time describe a clip, or a step's surroundings.
     :param reach: for segmentation, the middle one of those means covers 2 x reach + 1 steps.
     :param growth: for segmentation, each mean further out covers about this many times as many steps.
-    :param adapt_encoder: whether an encoder that has weights trains on task 1, before it freezes.
+    :param adapt_encoder: whether the encoder trains on task 1, before it freezes. A frozen backbone gets LoRA.
     """
 
     slot = LinearReadout

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+from small_pictures import on_pictures, write_cifar
 from torch import nn
 from torch.nn import functional as F
 
@@ -17,6 +18,7 @@ from ce4l_avalanche.evaluation import Metric
 from ce4l_avalanche.evaluation.metrics import accuracy
 from ce4l_avalanche.models import MSTCN, RelationNetwork
 from ce4l_avalanche.testing import check_head, check_layout, check_method, check_scenario
+from ce4l_avalanche.training.inside import InsideMethod
 
 from helpers import SCENARIOS, shared
 
@@ -28,10 +30,12 @@ def test_our_heads_pass():
 
 @pytest.mark.parametrize("name", training.BUILT_IN)
 @pytest.mark.slow
-def test_our_methods_pass(name, data):
+def test_our_methods_pass(name, data, tmp_path):
     scenario = "qa" if name == "AFDPlugin" else "recognition"
     sizes = {"size": 64} if name in ("HorizonPlugin", "RanPACPlugin") else {}
-    check_method(partial(training.BUILT_IN[name], **sizes), [SCENARIOS[scenario](data)])
+    is_inside = issubclass(training.BUILT_IN[name], InsideMethod)
+    benchmark = on_pictures(write_cifar(tmp_path)) if is_inside else SCENARIOS[scenario](data)
+    check_method(partial(training.BUILT_IN[name], **sizes), [benchmark])
 
 
 @pytest.mark.parametrize("name", SCENARIOS)

@@ -1,10 +1,11 @@
 """The base of every stream, and the order of tasks."""
 
+import itertools
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -42,6 +43,21 @@ def chosen(kind: str, wanted: Sequence[str], known: list[str], source: object) -
     return list(wanted)
 
 
+class OnePass(NamedTuple):
+    """Si-Blurry's protocol: the samples come in the stream's own order, and classes that are absent are masked."""
+
+    updates: int
+    test_every: int
+
+    def test_points(self, sizes: Sequence[int]) -> list[int]:
+        """The samples seen at each test, for batches of these `sizes`: one more would pass the next multiple."""
+        points: list[int] = []
+        for seen, size in zip(itertools.accumulate(sizes), sizes, strict=True):
+            if seen + size > self.test_every * (len(points) + 1):
+                points.append(seen)
+        return points
+
+
 class Stream:
     """Turns samples into named tasks. Write `task_of`, and `arrange` if the tasks have an order of their own."""
 
@@ -49,6 +65,7 @@ class Stream:
     """Whether the headline, and the score over the tasks so far, pool their samples. Otherwise they are means."""
     by: Literal["class", "view"] | None = None
     """Set where each task is a group of classes whose name does not tell which, or one view under its name."""
+    one_pass: OnePass | None = None
 
     def task_of(self, item: Item, columns: Mapping[str, str]) -> str:
         """The name of a sample's task. It is asked for the samples of every split.

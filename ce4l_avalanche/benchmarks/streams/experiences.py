@@ -52,8 +52,10 @@ def avalanche_streams(
     return streams
 
 
-def _pieces_of(task: Any, size: int, seed: int) -> list[OnlineCLExperience]:
-    shuffled = np.random.default_rng([seed, task.current_experience]).permutation(len(task.dataset)).tolist()
+def _pieces_of(task: Any, size: int, seed: int | None) -> list[OnlineCLExperience]:
+    shuffled = list(range(len(task.dataset)))
+    if seed is not None:
+        shuffled = np.random.default_rng([seed, task.current_experience]).permutation(len(shuffled)).tolist()
     starts = range(0, len(shuffled), size)
     pieces = []
     for start in starts:
@@ -72,7 +74,7 @@ def _pieces_of(task: Any, size: int, seed: int) -> list[OnlineCLExperience]:
     return pieces
 
 
-def in_pieces(tasks: CLStream, size: int, seed: int) -> CLStream:
-    """Each task's samples, shuffled, `size` at a time."""
+def in_pieces(tasks: CLStream, size: int, seed: int | None) -> CLStream:
+    """Each task's samples, `size` at a time. A `seed` shuffles them."""
     pieces = [piece for task in tasks for piece in _pieces_of(task, size, seed)]
     return EagerCLStream(tasks.name, pieces)

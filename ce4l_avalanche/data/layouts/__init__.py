@@ -17,11 +17,14 @@ from .assembly101 import Assembly101
 from .bases.published import OWN_TABLES, Published
 from .best import BEST
 from .captaincook import CaptainCook4D
+from .cifar100 import CIFAR100
 from .class_folders import ClassFolders
+from .cub200 import CUB200
 from .egoexolearn import EgoExoLearn
 from .egtea import EGTEA
 from .epic_kitchens import EpicKitchens
 from .hmdb51 import HMDB51
+from .imagenet_r import ImageNetR
 from .mstcn import MSTCNData
 from .own import OwnData
 from .something import SomethingSomething
@@ -44,6 +47,9 @@ BUILT_IN: dict[str, type[Layout]] = {
     "ViLCo": ViLCo,
     "ClassFolders": ClassFolders,
     "Arrays": Arrays,
+    "CIFAR100": CIFAR100,
+    "ImageNetR": ImageNetR,
+    "CUB200": CUB200,
     "OwnData": OwnData,
 }
 """By gin name. Of those that recognise a folder, the first reads it: an MS-TCN folder has a videos.csv too."""

@@ -9,6 +9,8 @@ from ..finding import listing
 from ..records import SPLITS, FeatureFile, Video
 from ..text.fields import SPLIT_NAMES, UNNAMED
 from ..video.decoding import is_footage
+from ..video.image_folder import images_in
+from .bases.stills import no_features_of, still
 from .bases.whole_clips import WholeClips
 
 
@@ -19,6 +21,8 @@ def _split_folders(root: Path) -> dict[Path, str]:
 
 class ClassFolders(WholeClips):
     """A tree <split>/<class>/<clip>. A clip is a video file, a folder of numbered images, or a feature file [T, C].
+
+    In a tree with none of those, each image is a sample, for a backbone.
 
     :param fps: the frame rate of folders of images.
     """
@@ -52,4 +56,16 @@ class ClassFolders(WholeClips):
                         video = replace(video, features=FeatureFile(path, reading=self.reading))
                     if has_features or name not in clips:  # A clip may be there in both forms.
                         clips[name] = video, unicodedata.normalize("NFC", path.parent.name)
-        return list(clips.values())
+        return list(clips.values()) or self._images()
+
+    def _images(self) -> list[tuple[Video, str]]:
+        return [
+            (still(self, path.relative_to(self.root).as_posix(), split, path), unicodedata.normalize("NFC", group.name))
+            for folder, split in _split_folders(self.root).items()
+            for group in listing(folder)
+            for path in sorted(images_in(group))
+        ]
+
+    def require_extractable(self, fps: float) -> None:
+        if any(self.image(video) is not None for video, _ in self._clips):
+            raise no_features_of(self.root)

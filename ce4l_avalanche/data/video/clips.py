@@ -40,10 +40,13 @@ class FrameTable:
         self.seconds = seconds
         self.fps = fps
 
-    def clip_frames(self, start: float, end: float, count: int, jitter: bool) -> list[int]:
-        """One frame from each of `count` equal parts of a clip of at least a second: its middle, or a random one."""
+    def clip_frames(self, start: float, end: float, count: int, jitter: bool, shortest: float = 1) -> list[int]:
+        """One frame from each of `count` equal parts of a clip: its middle, or a random one.
+
+        A clip is lengthened to the `shortest` seconds, and to `count` frames.
+        """
         start = min(start, self.seconds)
-        end = max(start + 1, min(end, self.seconds))
+        end = max(start + shortest, min(end, self.seconds))
         moment = (start + 0.5 / self.fps) * (1 + 2e-7) + 1e-4  # The margin absorbs single-precision timestamps.
         first = max(0, int(np.searchsorted(self.starts, moment, side="right")) - 1)
         stop = min(first + max(int((end - start) * self.fps), count), len(self.starts))

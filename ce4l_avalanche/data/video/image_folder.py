@@ -16,8 +16,12 @@ from .pictures import Picture, require_short_enough
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 
 
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES
+
+
 def images_in(folder: Path) -> Iterator[Path]:
-    return (path for path in matching(folder) if path.suffix.lower() in IMAGE_SUFFIXES)
+    return filter(is_image, matching(folder))
 
 
 def _numbers(paths: list[Path]) -> list[int]:
@@ -51,9 +55,12 @@ def numbered_images(folder: Path) -> list[Path]:
     return [path for _, path in numbered]
 
 
-def _read_image(path: Path) -> av.VideoFrame:
+def read_image(path: Path, roughly: bool = False) -> av.VideoFrame:
+    """With `roughly`, a JPEG comes at an eighth of its size, which is enough to see that it is whole."""
     try:
         with Image.open(path) as stored:
+            if roughly:
+                stored.draft(None, (1, 1))
             image = ImageOps.exif_transpose(stored)
             if image.mode.startswith("I"):  # PIL would clip 16-bit grey, and not scale it.
                 image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
@@ -74,4 +81,4 @@ def read_image_folder(folder: Path, fps: float | None) -> Generator[Picture, Non
     paths = numbered_images(folder)
     require_short_enough(folder, len(paths) / fps)
     for number, path in enumerate(paths):
-        yield Picture(_read_image(path), number / fps, (number + 1) / fps)
+        yield Picture(read_image(path), number / fps, (number + 1) / fps)

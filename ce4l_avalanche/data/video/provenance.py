@@ -45,7 +45,7 @@ def source_stamp(footage: Path) -> list[int]:
     return [sum(status.st_size for status in statuses), max((status.st_mtime_ns for status in statuses), default=0)]
 
 
-def _digest(footage: Path) -> str:
+def footage_digest(footage: Path) -> str:
     """Of 64 evenly spread samples, since a copied data set is compared by this before every run."""
     total = hashlib.sha256()
     files = _files_of(footage)
@@ -60,7 +60,7 @@ def _digest(footage: Path) -> str:
 
 def describe_source(video: Video) -> dict[str, Any]:
     """By this a change of the footage is noticed later."""
-    return {"source": source_stamp(video.footage), "digest": _digest(video.footage)}
+    return {"source": source_stamp(video.footage), "digest": footage_digest(video.footage)}
 
 
 @dataclass
@@ -91,7 +91,7 @@ class VideoRecord:
         if size == self.stored["source"][0]:
             if "digest" not in self.stored:
                 return "has another time stamp, and may have changed"
-            if self.stored["digest"] == _digest(video.footage):
+            if self.stored["digest"] == footage_digest(video.footage):
                 return None
         return "has changed"
 

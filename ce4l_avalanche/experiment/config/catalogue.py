@@ -11,10 +11,11 @@ import gin
 import torch
 from avalanche.core import BasePlugin
 from avalanche.training.templates import BaseTemplate
+from torchvision.transforms import v2
 
 from ... import benchmarks, training
 from ...benchmarks import streams
-from ...data import layouts
+from ...data import Preprocessing, layouts
 from ...engine import Acceleration, Annealing, Recipe
 from ...errors import InputError
 from ...evaluation.wandb_logger import WandBLogger
@@ -44,7 +45,7 @@ def _subclasses_in(module: ModuleType, base: type) -> dict[str, type]:
 
 @functools.cache
 def catalogue() -> dict[str, Any]:
-    """By full name: our parts, torch's optimisers and schedules, and Avalanche's strategies, plugins and loggers."""
+    """By full name: our parts, torch's optimisers, schedules and transforms, and Avalanche's parts."""
     return {
         **{f"{package}.{name}": part for package, parts in _OURS_BY_PACKAGE.items() for name, part in parts.items()},
         **_subclasses_in(training, training.MethodStrategy),
@@ -53,6 +54,8 @@ def catalogue() -> dict[str, Any]:
         **_subclasses_in(avalanche.training.plugins, BasePlugin),
         **_subclasses_in(avalanche.training, BaseTemplate),
         **_subclasses_in(avalanche.logging, avalanche.logging.BaseLogger),
+        **_subclasses_in(v2, v2.Transform),
+        "ce4l_avalanche.data.Preprocessing": Preprocessing,
         "gin.singleton": gin.config.singleton,
     }
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from gin import config
+from torchvision.transforms import v2
 
 
 def registration(target: Any) -> config.Configurable | None:
@@ -29,8 +30,10 @@ def registered(name: str) -> list[Any]:
 
 
 def constants(name: str) -> dict[str, Any]:
-    """The values from `gin.constant` whose names end like this."""
-    return {full: config._CONSTANTS[full] for full in config._CONSTANTS.matching_selectors(name)}
+    """The values from `gin.constant` whose names end like this, or else one that torchvision's transforms take."""
+    users = {full: config._CONSTANTS[full] for full in config._CONSTANTS.matching_selectors(name)}
+    ours = {str(member): member for choices in (v2.AutoAugmentPolicy, v2.InterpolationMode) for member in choices}
+    return users or ({name: ours[name]} if name in ours else {})
 
 
 @contextmanager

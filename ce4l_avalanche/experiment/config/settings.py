@@ -221,7 +221,8 @@ class Settings:
         optional = {name: value for name, value in vars(run).items() if name in StreamOptions.__annotations__}
         optional |= {"stream": run.stream and run.stream(), "earlier": earlier}
         optional["classes_as_read"] = (run.classes_as_read and "classes_as_read" in parameters(self.scenario)) or None
-        if run.online is True and run.batch_size:
+        is_one_pass = getattr(optional["stream"], "one_pass", None) and not run.online
+        if (run.online is True or is_one_pass) and run.batch_size:
             optional["online"] = run.batch_size
         options |= {name: value for name, value in optional.items() if value is not None}
         if self.bindings.of(Recipe, ()):

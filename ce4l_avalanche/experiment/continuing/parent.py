@@ -1,5 +1,6 @@
 """The finished run that another goes on from, and the checks that the two fit together."""
 
+import json
 import math
 import shutil
 from pathlib import Path
@@ -41,8 +42,9 @@ def _holds_a_buffer(state: Any) -> bool:
 def of_the_features(info: Any) -> dict[str, Any]:
     """Where the weights lie, and the record's format, do not matter."""
     extraction = info["extraction"] or {}
+    pictures = json.loads(json.dumps(info.get("pictures", {})))  # As it is stored.
     known = [name for name in extraction if name not in ("weights", "format")]
-    return {"width": info["model"].get("width"), **{name: extraction[name] for name in known}}
+    return {"width": info["model"].get("width"), **{name: extraction[name] for name in known}, **pictures}
 
 
 class Parent:

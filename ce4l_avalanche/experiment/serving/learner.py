@@ -110,8 +110,8 @@ class Learner:
         for arguments in (run.info["model"], self._description["recipe"]["model"]):
             arguments |= changes
         with aside(run.results["seed"]), run.bindings.active():
-            model: Any = run.scenario.model_class(**run.info["model"])
-        model.slot = run.model.slot
+            model: Any = run.scenario.model_from(run.info["model"])
+        model.encoder, model.slot = run.model.encoder, run.model.slot
         if getattr(run.model, "order", None) is not None:
             model.order = run.model.order
             model.order.move_classes(move)

@@ -77,7 +77,7 @@ class TrainedRun:
         self.bindings = stored.bindings
         with aside(), self.bindings.active():
             self.info["model"] = stored.arguments()
-            self.model = self.scenario.model_class(**self.info["model"])
+            self.model = self.scenario.model_from(self.info["model"])
             load_model(self.model, read_checkpoint(folder.checkpoint), folder.checkpoint)
         self.model.to(self.device).eval()
 
@@ -130,7 +130,8 @@ class TrainedRun:
     def predict(self, files: Files, fps: float | None = None, question: str | None = None) -> list[dict[str, Any]]:
         """One dict for each answer, with its `file` and the `routing` weights of any adapters.
 
-        :param files: features [T, C] as in training, or videos if those came from `ce4l extract`.
+        :param files: features [T, C] as in training, or videos if those came from `ce4l extract`. For a run
+            with a backbone, images or videos.
         :param fps: the rows a second of feature files, where the training data did not fix one rate. It is
             also the frame rate of any folder of images.
         :param question: for a video-language run.

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ...benchmarks import ContinualRecognition, ContinualSegmentation, NewInput
+from ...benchmarks.pictures import mark_of_file
 from ...data import derived, overlaps
 from ...data.records import UNLABELLED, FeatureFile, Segment, Span, Video
 from ...data.text.tables import read_table
@@ -28,6 +29,8 @@ class Lesson(NamedTuple):
 
     new: NewInput
     x: Tensor
+    known_by: Tensor
+    """What the ledger keeps a digest of."""
     item: Any
     classes: list[str]
 
@@ -36,11 +39,11 @@ def _video(new: NewInput) -> Video:
     return Video(TASK, "all", "train", new.path.stem, FeatureFile(new.path), new.rate)
 
 
-def _clip(new: NewInput, label: str) -> Lesson:
-    video = _video(new)
-    return Lesson(
-        new, new.clip(), Segment(*video.place, video, Span(video.features), None, 0, label.replace("_", " ")), [label]
-    )
+def _clip(learner: Learner, new: NewInput, label: str) -> Lesson:
+    run: Any = learner.run
+    video, x = _video(new), run.scenario.sample_of(new, run.info)
+    item = Segment(*video.place, video, Span(video.features), None, 0, label.replace("_", " "))
+    return Lesson(new, x, mark_of_file(new.path) if run.info.get("pictures") else x, item, [label])
 
 
 def _segments(new: NewInput, table: Path, label: str | None, is_alone: bool) -> list[tuple[str, Segment]]:
@@ -83,7 +86,7 @@ def _timeline(learner: Learner, new: NewInput, named: list[tuple[str, Segment]],
         note(f"{gaps.mean():.0%} of {new.path.name} has no segment, and is learned as {background}. See --skip-gaps")
     timeline.labels[timeline.labels < 0] = UNLABELLED
     x = torch.from_numpy(np.array(new.rows[:: run.info["stride"]], np.float32))
-    return Lesson(new, x, timeline, segments.classes)
+    return Lesson(new, x, x, timeline, segments.classes)
 
 
 def _lessons(
@@ -100,7 +103,7 @@ def _lessons(
         )
     if label is None or table is not None:
         raise InputError("A run of recognition learns from whole clips. Give their --label, and no --segments.")
-    return [_clip(new, label) for new in inputs]
+    return [_clip(learner, new, label) for new in inputs]
 
 
 def _classes_after(known: list[str], lessons: Sequence[Lesson]) -> list[str]:
@@ -130,7 +133,9 @@ def teach(learner: Learner, label: str | None, inputs: Sequence[NewInput], table
     lessons = _lessons(learner, label, inputs, table, skip_gaps)
     classes = _classes_after(run.classes, lessons)
     views = run.results["views"].split("+")
-    samples = [Sample([n.new.path.stem], views[0], rows_digest(n.x), label_digest(n.item, n.classes)) for n in lessons]
+    samples = [
+        Sample([n.new.path.stem], views[0], rows_digest(n.known_by), label_digest(n.item, n.classes)) for n in lessons
+    ]
     known = {sample.rows for sample in trained_samples(ledger)}
     for lesson, sample in zip(lessons, samples, strict=True):
         if sample.rows in known:

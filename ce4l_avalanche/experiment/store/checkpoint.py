@@ -22,6 +22,7 @@ from ...engine.tasks import ends_task, trains_on_a_piece
 from ...errors import InputError
 from ...models import slots
 from ...models.base import AdaptedModel, Slot
+from ...models.pictures import Inside, PictureEncoder
 from ...parts import chosen_arguments, is_literal, name_of
 from ...paths import user_path
 from ...training.state import load_optimizer_state, optimizer_state, settings_of, unrecorded_settings
@@ -34,18 +35,34 @@ from .upgrades import fingerprint_like, fit_to_model
 
 _OURS_AND_AVALANCHE = ("ce4l_avalanche", "avalanche")
 _PLUGIN_NAMES = {Monitor: "Monitor"} | {plugin: name for name, plugin in training.BUILT_IN.items()}
-_SLOT_NAMES = {slot: name for name, slot in slots.BUILT_IN.items()}
+_SLOTS: dict[str, type] = {**slots.BUILT_IN, **training.INSIDE}
+_SLOT_NAMES = {slot: name for name, slot in _SLOTS.items()}
 
 
 def _plugin_name(plugin: Any) -> str:
     return _PLUGIN_NAMES.get(type(plugin), type(plugin).__name__)
 
 
+def _spec(part: Slot | Inside) -> dict[str, Any]:
+    return {"kind": _SLOT_NAMES.get(type(part), defined_name(type(part))), "arguments": copy.deepcopy(part.arguments)}
+
+
 def slot_spec(model: nn.Module) -> dict[str, Any] | None:
+    """What rebuilds the slot, and whatever is inside a backbone."""
     if not isinstance(model, AdaptedModel):
         return None
-    kind = _SLOT_NAMES.get(type(model.slot), defined_name(type(model.slot)))
-    return {"kind": kind, "arguments": copy.deepcopy(model.slot.arguments)}
+    is_filled = isinstance(model.encoder, PictureEncoder) and type(model.encoder.inside) is not Inside
+    return _spec(model.slot) | ({"inside": _spec(model.encoder.inside)} if is_filled else {})  # type: ignore[arg-type]
+
+
+def _rebuilt(present: Any, spec: dict[str, Any], base: type, path: Path) -> Any:
+    name = spec["kind"]
+    if _spec(present) == {"kind": name, "arguments": spec["arguments"]}:
+        return present
+    kind = _SLOTS.get(name) or StoredNames([]).find(name, str(path))
+    if not (isinstance(kind, type) and issubclass(kind, base)):
+        raise InputError(f"{path}: names {name} as its slot, which is not one. The file has been tampered with.")
+    return kind(**copy.deepcopy(spec["arguments"]))
 
 
 def _keep_former_ways(parts: Iterable[Any], state: dict[str, Any]) -> None:
@@ -59,12 +76,10 @@ def _keep_former_ways(parts: Iterable[Any], state: dict[str, Any]) -> None:
 def load_model(model: nn.Module, state: dict[str, Any], path: Path) -> None:
     """Rebuild the slot, which may have grown, and load the weights of the checkpoint from `path`."""
     _keep_former_ways(model.modules(), state)
-    if state["slot"] and state["slot"] != slot_spec(model):
-        name = state["slot"]["kind"]
-        kind = slots.BUILT_IN.get(name) or StoredNames([]).find(name, str(path))
-        if not (isinstance(kind, type) and issubclass(kind, Slot)):
-            raise InputError(f"{path}: names {name} as its slot, which is not one. The file has been tampered with.")
-        model.slot = kind(**copy.deepcopy(state["slot"]["arguments"]))
+    if state["slot"] and isinstance(model, AdaptedModel):
+        model.slot = _rebuilt(model.slot, state["slot"], Slot, path)
+        if "inside" in state["slot"] and isinstance(model.encoder, PictureEncoder):
+            model.encoder.inside = _rebuilt(model.encoder.inside, state["slot"]["inside"], Inside, path)
     try:
         model.load_state_dict(state["model"])
     except RuntimeError as error:

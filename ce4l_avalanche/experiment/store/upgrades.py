@@ -48,7 +48,8 @@ _AFTER_THE_SECOND_RELEASE: dict[str, dict[str, Any]] = {
     "Run": dict.fromkeys(["label", "split_column", "metric", "memory", "exemplars", "lmdb_dtype"]),
     "ContinualSegmentation": {"overlap": None, "lookahead": None, "windows_in_steps": True},
     "ByClass": {"revisit": False},
-    "ContinualRecognition": {"class_weights": None, "positive": None},
+    "ContinualRecognition": dict.fromkeys(["class_weights", "positive", "backbone", "image_size", "preprocessing"])
+    | {"augment": None, "augment_batches": False, "train_backbone": False},
     "FeCAMPlugin": {"off_diagonal": None, "shrink_twice": False},
     **{part: {"max_classes": 128} for part in ("HorizonPlugin", "Horizon", "RanPACPlugin")},
 }
@@ -101,7 +102,7 @@ _REPEATS |= {"HorizonPlugin.seed", "Horizon.seed", "RanPACPlugin.seed"}
 _CHOICES = {
     "Run": "epochs batch_size",
     "ContinualSegmentation": "smoothing stages layers channels centre viterbi windows_in_steps",
-    "ContinualRecognition": "hidden relation class_weights",
+    "ContinualRecognition": "hidden relation class_weights augment augment_batches train_backbone",
     **dict.fromkeys(["ContinualAnticipation", "ContinualPlanning"], "hidden relation"),
     "ContinualSkill": "attention_lr noise hidden",
     "ContinualVideoLanguage": "language_model frames max_tokens hidden top temperature affordances routed experts "

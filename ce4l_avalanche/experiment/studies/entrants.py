@@ -44,6 +44,11 @@ ENTRANTS = {
     ),
     "ranpac": Entrant("RanPACPlugin", tunes_chunks=True),
     "horizon": Entrant("HorizonPlugin", tunes_chunks=True),
+    "l2p_prompt": Entrant("L2PPromptPlugin", ("length=logint(2, 20)",)),
+    "vista_prompt": Entrant("VISTAPromptPlugin", ("length=logint(2, 20)",)),
+    "dualprompt": Entrant("DualPromptPlugin", ("length=logint(2, 20)",)),
+    "coda_prompt": Entrant("CODAPromptPlugin", ("length=logint(2, 20)",)),
+    "lora": Entrant("LoRAPlugin", ("rank=logint(2, 32)",)),
     "afd": Entrant("AFDPlugin", ("replay_weight=loguniform(0.05, 5)",)),
 }
 USUAL = ["joint", "finetune", "er", "er_ace", "derpp", "vista", "ncm", "slda", "ranpac", "horizon"]

@@ -39,13 +39,29 @@ def fit_subspace(vectors: Tensor, rank: int) -> Statistics:
     count, width = whitened.shape
     # The eigenvectors come from the smaller of the two Gram matrices.
     energies, directions = torch.linalg.eigh(whitened @ whitened.T if count < width else whitened.T @ whitened)
-    kept = max(0, min(rank, width - 2, int((energies > 1e-9 * energies[-1].clamp(min=EPS)).sum())))
-    basis = directions[:, len(energies) - kept :]
-    if count < width:
-        basis = F.normalize(whitened.T @ basis, dim=0)
+    basis = _strongest(energies, directions, min(rank, width - 2))
+    return _with_mean(F.normalize(whitened.T @ basis, dim=0) if count < width else basis, moments)
+
+
+def subspace_from_sums(count: int, total: Tensor, products: Tensor, rank: int) -> Statistics:
+    """`fit_subspace` for `count` vectors, from their `total` [d] and the sum of their outer `products` [d, d]."""
+    mean = total / count
+    covariance = products / count - mean.outer(mean)
+    weights = (covariance.diagonal().clamp(min=0) + EPS).rsqrt()
+    energies, directions = torch.linalg.eigh(count * covariance * weights.outer(weights))
+    basis = _strongest(energies, directions, min(rank, len(mean) - 2, count - 1))
+    return _with_mean(basis, {"mean": mean, "weights": weights})
+
+
+def _strongest(energies: Tensor, directions: Tensor, most: int) -> Tensor:
+    kept = max(0, min(most, int((energies > 1e-9 * energies[-1].clamp(min=EPS)).sum())))
+    return directions[:, len(energies) - kept :]
+
+
+def _with_mean(basis: Tensor, moments: Statistics) -> Statistics:
     mean = F.normalize(moments["mean"] * moments["weights"], dim=0, eps=EPS)
     outside = mean - basis @ (basis.T @ mean)
-    if outside.norm() > EPS and width > 1:
+    if outside.norm() > EPS and len(mean) > 1:
         basis = torch.cat([F.normalize(outside, dim=0)[:, None], basis], 1)
     return {"weights": moments["weights"], "basis": basis}
 

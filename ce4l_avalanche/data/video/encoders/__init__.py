@@ -33,7 +33,7 @@ def weights_digest(weights: Path | None) -> str | None:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _names_a_class(name: str) -> bool:
+def names_a_class(name: str) -> bool:
     """MODULE:CLASS looks like open_clip's MODEL:TAG, so its list of models decides."""
     if not re.fullmatch(r"[\w.]+:\w+", name):
         return False
@@ -60,7 +60,7 @@ def load_encoder(name: str, weights: Path | None = None, find_class: FindClass |
 
     It never falls back to random weights.
     """
-    if _names_a_class(name):
+    if names_a_class(name):
         return _users_encoder(name, weights, find_class)
     library, _, model = name.partition("/")
     try:

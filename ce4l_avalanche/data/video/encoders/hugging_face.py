@@ -94,16 +94,18 @@ class HuggingFaceEncoder(Encoder):
         )
         _require_same_network(name, model, report)
         self.model: Any = model
-        self._family = model.config.model_type
+        self.options: dict[str, Any] = {}
+        """For each call of an image model."""
+        self.family = model.config.model_type
         # A classifier's checkpoint has no pooler, which transformers then fills with random numbers.
         self._has_pooler = not any(key.startswith("pooler.") for key in report["missing_keys"])
-        if self._family == "vit_mae":
+        if self.family == "vit_mae":
             model.config.mask_ratio = 0.0
 
-        if self._family in _WINDOW_SETTINGS:
-            self.window = getattr(getattr(model.config, "vision_config", model.config), _WINDOW_SETTINGS[self._family])
-            self.fixed_window = self._family in ("xclip", "videomae", "vivit")
-        loader = transformers.AutoVideoProcessor if self._family == "vjepa2" else transformers.AutoImageProcessor
+        if self.family in _WINDOW_SETTINGS:
+            self.window = getattr(getattr(model.config, "vision_config", model.config), _WINDOW_SETTINGS[self.family])
+            self.fixed_window = self.family in ("xclip", "videomae", "vivit")
+        loader = transformers.AutoVideoProcessor if self.family == "vjepa2" else transformers.AutoImageProcessor
         processor = loader.from_pretrained(name, trust_remote_code=False)
         self.preprocessing = _preprocessing_of(processor)
         self._require_same_pixels(processor, name)
@@ -124,19 +126,19 @@ class HuggingFaceEncoder(Encoder):
             )
 
     def forward(self, pixels: Tensor) -> Tensor:
-        if self._family == "xclip":
+        if self.family == "xclip":
             return self.model.get_video_features(pixel_values=pixels).pooler_output
-        if self._family == "vjepa2":
+        if self.family == "vjepa2":
             return self.model.get_vision_features(pixels).mean(1)
         if hasattr(self.model, "get_image_features"):
-            return self.model.get_image_features(pixel_values=pixels).pooler_output
-        if self._family == "vit_mae":  # It would shuffle the patches, with torch's generator.
+            return self.model.get_image_features(pixel_values=pixels, **self.options).pooler_output
+        if self.family == "vit_mae":  # It would shuffle the patches, with torch's generator.
             in_order = torch.arange(self.model.embeddings.patch_embeddings.num_patches, device=pixels.device).expand(
                 len(pixels), -1
             )
             return self.model(pixel_values=pixels, noise=in_order).last_hidden_state[:, 0]
-        output = self.model(pixel_values=pixels)
-        if self._family == "videomae":
+        output = self.model(pixel_values=pixels, **self.options)
+        if self.family == "videomae":
             return output.last_hidden_state.mean(1)
         if self._has_pooler and getattr(output, "pooler_output", None) is not None:
             return output.pooler_output.flatten(1)
