@@ -211,6 +211,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--jobs", type=int, metavar="N", help="runs at a time (default: one for each GPU; on Slurm, 256)")
     add("--slurm", action="store_true", help="submit one job array")
     add("--minutes", type=int, default=1440, metavar="N", help="Slurm's time limit, after which a run is requeued")
+    add("--processes", type=int, default=1, metavar="N", help="on Slurm, each run trains on N GPUs of one machine")
     add("--sbatch", action="append", default=[], metavar="NAME=VALUE", help="such as partition=gpu; may repeat")
     add("--dry-run", action="store_true", help="print the commands and stop")
     add("--status", action="store_true", help="print each run's state and stop")

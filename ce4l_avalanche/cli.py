@@ -37,9 +37,10 @@ def _open_layout(arguments: argparse.Namespace) -> Any:
 
 
 def _run(arguments: argparse.Namespace) -> int:
+    from .engine.processes import is_first, joined
     from .experiment.api import continued_settings
     from .experiment.config.loading import load_settings, refuse_unused
-    from .experiment.execution import execute
+    from .experiment.execution import choose_device, execute
     from .experiment.summary import answer, every_score
 
     flags = _given(arguments, *_RUN_FLAGS)
@@ -52,9 +53,11 @@ def _run(arguments: argparse.Namespace) -> int:
     else:
         raise InputError("Give --gin FILE, or --from RUN to go on from a finished run.")
     refuse_unused(settings.unused)
-    with redirect_stdout(sys.stderr):  # Some of Avalanche's parts print.
-        results, folder = execute(settings, arguments.out)
-    print((every_score if arguments.verbose else answer)(results, folder))
+    with joined(choose_device(settings.run.device)):
+        with redirect_stdout(sys.stderr):  # Some of Avalanche's parts print.
+            results, folder = execute(settings, arguments.out)
+        if is_first():
+            print((every_score if arguments.verbose else answer)(results, folder))
     return 0
 
 
@@ -200,6 +203,8 @@ def _grid(arguments: argparse.Namespace) -> int:
     from .experiment.studies import grid, slurm
 
     out = arguments.out
+    if arguments.processes != 1 and not arguments.slurm:
+        raise InputError("--processes needs --slurm. On this machine, start each run with torchrun.")
     if arguments.scenarios or arguments.preset or arguments.methods:
         cells = _plan_grid(arguments)
     elif not arguments.status:
@@ -212,7 +217,9 @@ def _grid(arguments: argparse.Namespace) -> int:
     grid.remember(out, cells)
     todo = [cell for cell in cells if cell.status() not in ("finished", "running")]
     if arguments.slurm and todo:
-        job = ", ".join(slurm.submit(todo, out, arguments.minutes, arguments.jobs, arguments.sbatch))
+        job = ", ".join(
+            slurm.submit(todo, out, arguments.minutes, arguments.jobs, arguments.sbatch, arguments.processes)
+        )
         print(f"Submitted {len(todo)} runs as Slurm job {job}. Follow them with: ce4l grid --status --out {out}")
         return 0
     failures = grid.run_locally(todo, arguments.jobs)

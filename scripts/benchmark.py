@@ -17,6 +17,7 @@ from pathlib import Path
 
 import torch
 from avalanche.training import Naive
+from prompt_step import prompts
 
 from ce4l_avalanche.benchmarks import Acceleration, ContinualAssociation
 from ce4l_avalanche.models.base import Features
@@ -155,7 +156,7 @@ def growth(root: Path, options: argparse.Namespace) -> None:
     print(f"ce4l --help: {race({'': lambda: subprocess.run(help_command, capture_output=True)}, 5)['']:.0f} ms.")
 
 
-PARTS = {part.__name__: part for part in (training, association, routing, growth, extraction)}
+PARTS = {part.__name__: part for part in (training, association, routing, prompts, growth, extraction)}
 PARTS |= {part.__name__: part for part in (studies.planning, studies.tasks, studies.grid, studies.whole_runs)}
 
 

@@ -54,7 +54,8 @@ def of_image(image: Image, facts: PictureFacts) -> Tensor:
 def of_clip(seekable: Path, seconds: tuple[float, float] | None, facts: PictureFacts) -> Tensor:
     """[T, 3, H, W] as uint8: the middle frames of T equal parts. Without `seconds`, of the whole video."""
     video = SeekableVideo(seekable)
-    frames = video.read(video.clip_frames(*(seconds or (0, video.seconds)), facts["frames"], jitter=False, shortest=0))
+    start, end = seconds or (0, video.seconds)
+    frames = video.read(video.clip_frames(start, end, facts["frames"], jitter=False, shortest=0))
     return _cropped([_as_frame(frame) for frame in frames.permute(0, 2, 3, 1).contiguous().numpy()], facts)
 
 
@@ -66,7 +67,7 @@ def of_file(path: Path, folder_fps: float | None, facts: PictureFacts) -> Tensor
 
 
 def _digest(source: Image) -> str:
-    return footage_digest(source) if isinstance(source, Path) else hashlib.sha256(source).hexdigest()
+    return footage_digest(source) if isinstance(source, Path) else hashlib.sha256(source.tobytes()).hexdigest()
 
 
 def _as_tensor(digest: str, seconds: tuple[float, float] | None) -> Tensor:

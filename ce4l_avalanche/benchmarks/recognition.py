@@ -122,7 +122,7 @@ class ContinualRecognition(ClipBenchmark):
             by_class = [Metric(name, class_scores, better="higher") for name in ("balanced_acc", "macro_f1")]
             self.metrics = [*self.metrics, *by_class, *self._detection_metrics()]
         if self._pictures:
-            return self._pictures.load(items, self.layout, self.earlier.info if self.earlier else {})
+            return self._pictures.load(items, self.layout, dict(self.earlier.info) if self.earlier else {})
         if _are_images(items, self.layout):
             raise no_features_of(self.layout.root)
         return self._clips(items, torch.tensor([segment.label for segment in items]), "average")

@@ -16,6 +16,7 @@ from .epoch import end_routing, prefetched, route_batches
 from .layers import guard_layers
 from .loading import Samples, drop_short_batch, load_whole_batches, use_own_collate
 from .optimisation import Optimisation
+from .processes import Averaging
 from .randomness import aside
 from .recipe import Recipe
 from .stock import Repairs, require_usable_parts, require_usable_stream, warn_of_wrong_metrics
@@ -53,6 +54,7 @@ class Criterion(SupervisedPlugin):
         """The methods' caveats that the user has seen already."""
         self._repairs = Repairs()
         self._guards = ExitStack()
+        self._averaging = Averaging()
 
     def __call__(self, output: Any, y: Any) -> Tensor:
         if self.reduction != "none":
@@ -97,8 +99,15 @@ class Criterion(SupervisedPlugin):
         load_whole_batches(strategy.dataloader, self.samples)
 
     def before_forward(self, strategy: Strategy, **kwargs: Any) -> None:
+        self._averaging.start_step(strategy)
         if (x := self.samples.augmented(strategy.mb_x)) is not strategy.mb_x:
             strategy.mbatch = [x, *strategy.mbatch[1:]]
+
+    def before_backward(self, strategy: Strategy, **kwargs: Any) -> None:
+        self._averaging.before_backward(strategy)
+
+    def after_backward(self, strategy: Strategy, **kwargs: Any) -> None:
+        self._averaging.after_backward()
 
     def before_update(self, strategy: Strategy, **kwargs: Any) -> None:
         self._repairs.before_update()

@@ -1,40 +1,32 @@
 """One run, from settings to results.json."""
 
-import textwrap
-from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import closing, nullcontext
+from contextlib import ExitStack, closing, nullcontext
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
 from avalanche.training import JointTraining
-from torch.utils.tensorboard.summary import hparams
 
-from .. import __version__
 from ..benchmarks import Benchmark
+from ..engine.processes import from_each, is_first, require_agreement, require_shareable
 from ..engine.randomness import repeatable, seed_everything
 from ..engine.stock import require_usable_parts
 from ..engine.strategy import Strategy, model_of
 from ..errors import InputError, UnsuitableError, require_range
 from ..evaluation import ce4l_evaluator
-from ..evaluation.confidence import confidence_scores
-from ..evaluation.plugins import marked
 from ..files import write_json, write_text
 from ..messages import log, note
-from ..models.base import Slot
-from ..results import Cost, Description, Results, Scoring
+from ..results import Description, Results
 from ..training import MethodStrategy
-from .budget import apply_budget, bytes_kept, methods_of, numbers_kept, require_within_budget
+from .budget import apply_budget, methods_of, require_within_budget
 from .config.catalogue import in_catalogue
 from .config.settings import Settings, made, with_model
 from .continuing.handover import Handover
 from .continuing.parent import Parent
 from .description import describe, differences
-from .influence import influence
-from .learning import learning_caveats
+from .ending import log_settings, results_of, say
 from .loggers import users_loggers
 from .loop import evaluate, new_experiences, scoring_is_due, stages, train_and_score, watch_validation
 from .monitor import Monitor
@@ -47,8 +39,6 @@ from .store.model_arguments import store_model
 from .store.outcomes import kept_predictions
 from .store.upgrades import FORMAT, fingerprint_like
 from .summary import SIMULATED
-
-_LIBRARIES = ("avalanche-lib", "torch", "numpy")
 
 
 def choose_device(name: str) -> torch.device:
@@ -105,71 +95,6 @@ def _announce_resume(strategy: Strategy, checkpoint: RunCheckpointPlugin) -> Non
             )
 
 
-def _cost(strategy: Strategy, seconds: dict[str, float]) -> Cost:
-    model = model_of(strategy)
-    steps = strategy.clock.train_iterations
-    return {
-        "parameters": sum(p.numel() for p in model.parameters()),
-        "trainable_parameters": sum(p.numel() for p in model.parameters() if p.requires_grad),
-        "storage_floats": numbers_kept(strategy),
-        "storage_bytes": bytes_kept(strategy),
-        "train_seconds": seconds["train"],
-        "eval_seconds": seconds["eval"],
-        "ms_per_batch": 1000 * seconds["steps"] / steps if steps else None,
-        "device": torch.cuda.get_device_name() if strategy.device.type == "cuda" else "cpu",
-    }
-
-
-def _confidence(benchmark: Benchmark, strategy: Strategy) -> dict[str, Any]:
-    """On the views that were trained on."""
-    learned = {label for labels in benchmark.new_classes.values() for label in labels}
-    slot = getattr(model_of(strategy), "slot", Slot())
-    outcomes: dict[tuple[str, str | None], list[Any]] = defaultdict(list)
-    for stream, by_task in strategy.evaluator.scores.outcomes.items():
-        if (key := benchmark.stream_keys.get(stream)) and key.view in benchmark.views:
-            outcomes[key.split, key.kind] += [outcome for found in by_task.values() for outcome in found]
-    splits = [split for split, kind in outcomes if kind is None]
-    found = {s: confidence_scores(outcomes[s, None], outcomes[s, "excluded"], learned, slot.unknown) for s in splits}
-    return {split: scores for split, scores in found.items() if scores}
-
-
-def _results(description: Description, benchmark: Benchmark, strategy: Strategy, seconds: dict[str, float]) -> Results:
-    """It also says what only the end of training shows."""
-    scoring: Scoring = strategy.evaluator.results()
-    caveats = learning_caveats(strategy, benchmark)
-    _say(scoring["score_notes"], caveats)
-    return {
-        **description,
-        **scoring,
-        "caveats": description["caveats"] + caveats,
-        "influence": influence(benchmark, scoring["headline"], strategy.evaluator.scores.outcomes),
-        "confidence": _confidence(benchmark, strategy),
-        "cost": _cost(strategy, seconds),
-        "versions": {"ce4l_avalanche": __version__, **{name: version(name) for name in _LIBRARIES}},
-    }
-
-
-def _say(notes: Sequence[str], caveats: Sequence[str]) -> None:
-    for text in notes:
-        note(text)
-    for caveat in caveats:
-        log.warning("Warning: %s.", caveat)
-
-
-def _log_settings(writer: Any, results: Results, config: str) -> None:
-    writer.add_text(marked("config", results["simulated"]), textwrap.indent(config, "    "))
-    stream = results["stream"]
-    tasks = [": ".join(filter(None, [task, ", ".join(stream["classes"].get(task, ()))])) for task in stream["tasks"]]
-    writer.add_text(
-        marked("stream", results["simulated"]), textwrap.indent("\n".join([stream["name"], *tasks]), "    ")
-    )
-    in_effect = results["settings"] | results["from_budget"]
-    values = {name: v if type(v) in (int, float) else str(v) for name, v in in_effect.items()}
-    # The first summary would fix the table's columns for every run. Without it, TensorBoard joins those of all runs.
-    for summary in hparams(values | {"stream": stream["name"], "simulated": str(results["simulated"])}, {})[1:]:
-        writer.file_writer.add_summary(summary)
-
-
 def _watch(strategy: Strategy, folder: RunFolder, writer: Any, sizes: list[int], label: str) -> Monitor:
     """The monitor comes right after the methods, so that its clock covers their work."""
     monitor = Monitor(folder, writer, [sum(sizes)] if isinstance(strategy, JointTraining) else sizes, label)
@@ -212,15 +137,20 @@ def _train(
     experiences = new_experiences(benchmark)
     done_before = description["continues"]["experiences"] if description["continues"] else 0
     earlier_events = folder.events()
-    logger = RunLogger(folder.path)
+    logger = RunLogger(folder.path) if is_first() else None
     label = f"{run.method} (simulated)" if benchmark.simulated else f"{run.method}"
     sizes = [0] * done_before + [len(experience.dataset) for experience in experiences]
-    monitor = _watch(strategy, folder, logger.writer, sizes, label)
-    with closing(logger.writer), closing(monitor), users_loggers(run.loggers, folder.path, description) as others:
-        strategy.evaluator.loggers = [logger, *others]
+    monitor = _watch(strategy, folder, logger and logger.writer, sizes, label)
+    with closing(monitor), ExitStack() as writing:
+        if logger:
+            writing.callback(logger.writer.close)
+            others = writing.enter_context(users_loggers(run.loggers, folder.path, description))
+            strategy.evaluator.loggers = [logger, *others]
         seed_everything(run.seed)
         mid_task = _restore(settings, benchmark, folder, strategy, Identity.of(description), handover)
-        folder.rewind_events(earlier_events, monitor.events)
+        require_agreement(vars(strategy.clock), "the checkpoint that they find")
+        if logger:
+            folder.rewind_events(earlier_events, monitor.events)
         todo = stages(strategy, experiences, strategy.clock.train_exp_counter - done_before, benchmark.test_points)
         if not mid_task and (not todo or scoring_is_due(strategy, run.score_every)):
             evaluate(strategy, benchmark, excluded=not todo)
@@ -228,11 +158,12 @@ def _train(
         within_budget()  # It may have been stopped for that before.
         train_and_score(strategy, benchmark, todo, watched, run.workers, run.score_every, within_budget)
         monitor.close()
+        results = results_of(description, benchmark, strategy, monitor.seconds)
+        if not logger:
+            return
         if unsaved_parts(strategy):
             save_model_alone(model_of(strategy), folder.checkpoint)
-
-        results = _results(description, benchmark, strategy, monitor.seconds)
-        _log_settings(logger.writer, results, settings.gin())
+        log_settings(logger.writer, results, settings.gin())
     if predictions := kept_predictions(benchmark, strategy.evaluator.scores.outcomes):
         write_json(folder.predictions, predictions, compact=True)
     write_json(folder.results, results)
@@ -261,6 +192,7 @@ def prepare(
     strategy = make_strategy(settings, benchmark, plugins)
     watched = watch_validation(strategy, benchmark)
     _require_usable_methods(strategy, benchmark)
+    require_shareable(strategy)
     apply_budget(settings, strategy, benchmark)
     return benchmark, strategy, watched
 
@@ -282,7 +214,7 @@ def _go_on(
 def _tell(description: Description, settings: Settings) -> None:
     if description["simulated"]:
         log.warning(SIMULATED)
-    _say(description["data"]["notes"] + settings.notes + settings.overruled, description["caveats"])
+    say(description["data"]["notes"] + settings.notes + settings.overruled, description["caveats"])
 
 
 def _require_same_run(folder: RunFolder, settings: Settings, benchmark: Benchmark, run: Identity) -> None:
@@ -291,6 +223,14 @@ def _require_same_run(folder: RunFolder, settings: Settings, benchmark: Benchmar
         changes = differences(Identity.of(folder.read_description()), settings, benchmark, run.parent)
         if changes and folder.holds_progress():
             raise InputError("\n".join([f"{folder.path}: holds a different run.", *changes, "Choose another --out."]))
+
+
+def _write_start(folder: RunFolder, stored: Any, settings: Settings, ledger: Ledger, parent: Parent | None) -> None:
+    write_json(folder.description, stored)
+    write_text(folder.config, settings.gin())
+    write_json(folder.ledger, {"format": FORMAT, **ledger}, compact=True)
+    if parent:
+        parent.copy_into(folder)
 
 
 def execute(settings: Settings, out: str | Path | None = None) -> tuple[Results, Path]:
@@ -316,16 +256,16 @@ def execute(settings: Settings, out: str | Path | None = None) -> tuple[Results,
         ledger, handover = _go_on(parent, settings, benchmark, description, folder) if parent else (None, None)
         _tell(description, settings)
 
-        with folder.locked():
+        with folder.locked() if is_first() else nullcontext():
             _require_same_run(folder, settings, benchmark, Identity.of(description))
-            if folder.results.exists():
+            is_finished = folder.results.exists()
+            require_agreement([description["settings"], benchmark.fingerprint, is_finished], "their run")
+            if is_finished:
                 log.info("This run is already finished.")
             else:
-                write_json(folder.description, {**description, "recipe": recipe})
-                write_text(folder.config, settings.gin())
-                ledger = ledger or ledger_of(benchmark, samples_of(benchmark))
-                write_json(folder.ledger, {"format": FORMAT, **ledger}, compact=True)
-                if parent:
-                    parent.copy_into(folder)
+                if is_first():
+                    ledger = ledger or ledger_of(benchmark, samples_of(benchmark))
+                    _write_start(folder, {**description, "recipe": recipe}, settings, ledger, parent)
                 _train(settings, benchmark, folder, strategy, description, handover, watched)
-    return folder.read_results(), folder.path
+    results, *_ = from_each(folder.read_results() if is_first() else None)
+    return results, folder.path

@@ -15,7 +15,7 @@ from .store.folder import RunFolder
 
 
 class Monitor(Method):
-    def __init__(self, folder: RunFolder, writer: SummaryWriter, samples: list[int], label: str) -> None:
+    def __init__(self, folder: RunFolder, writer: SummaryWriter | None, samples: list[int], label: str) -> None:
         """`samples` is the size of each experience."""
         super().__init__()
         self._folder = folder
@@ -37,7 +37,8 @@ class Monitor(Method):
         self._since = now
 
     def state_dict(self) -> dict[str, Any]:
-        self._writer.flush()
+        if self._writer:
+            self._writer.flush()
         if self._steps:
             self._lap("train", "steps")
         return {"events": self._folder.events(), "seconds": self.seconds}

@@ -203,6 +203,10 @@ class AdaptedModel(nn.Module):
         adapting = {parameter for slot in slots for parameter in slot.parameters()}
         return [parameter for parameter in self.parameters() if parameter not in adapting]
 
+    def shared_out_parts(self) -> list[nn.Module]:
+        """The modules that each of a run's processes applies to only some of a batch. By default, none."""
+        return []
+
     def undecoded(self, output: Any) -> Any:
         """An `output` of evaluation, without whatever decoding has added to that of training."""
         return output

@@ -16,6 +16,7 @@ from ..weights import Weights
 from .backbones import egovlpv2
 from .backbones.timesformer import CLIP, SpaceTimeViT
 from .base import AdaptedModel, Features, moved
+from .team import shared_out
 from .wrapping import is_hooked
 
 Encoder = Literal["lavila", "egovlpv2", "egovlpv2_smallproj", "small", "features"]
@@ -127,10 +128,14 @@ class DualEncoder(AdaptedModel):
             self._known, self._known_for = {}, state
         known = self._known.setdefault(x.load, {})
         new = [clip for clip in ids if clip not in known]
+
+        def embed(clips: list[int], own: slice) -> Tensor:
+            return self.encoder(x.load(clips[own]).to(x.ids.device))
+
         for start in range(0, len(new), ENCODED_AT_ONCE):
             some = new[start : start + ENCODED_AT_ONCE]
             with torch.no_grad():
-                known.update(zip(some, self.encoder(x.load(some).to(x.ids.device)), strict=True))
+                known.update(zip(some, shared_out(functools.partial(embed, some), len(some)), strict=True))
         return torch.stack([known[clip] for clip in ids]).to(x.ids.device)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -139,7 +144,7 @@ class DualEncoder(AdaptedModel):
 
     def encode(self, x: Narrated | Lineup) -> Features:
         if isinstance(x, Narrated):
-            return Features(self.encoder(x.clips)[:, None])
+            return Features(shared_out(lambda own: self.encoder(x.clips[own]), len(x.clips))[:, None])
         ids, members = x.ids.unique(return_inverse=True)
         return Features(self._embed_once(x, ids.tolist())[:, None], members)
 
@@ -149,7 +154,11 @@ class DualEncoder(AdaptedModel):
         video = F.normalize(features.values[:, 0], dim=-1)
         if self.training and self.logit_scale.requires_grad:
             self.logit_scale.data.clamp_(0, MAX_LOG_SCALE)
-        return Embeddings(video, F.normalize(self.head(x.tokens), dim=-1), self.logit_scale.exp())
+        text = shared_out(lambda own: self.head(x.tokens[own]), len(x.tokens))
+        return Embeddings(video, F.normalize(text, dim=-1), self.logit_scale.exp())
+
+    def shared_out_parts(self) -> list[nn.Module]:
+        return [self.encoder, self.head]
 
     def distilled(self, output: Embeddings) -> tuple[Tensor, ...]:
         return output.video, output.text

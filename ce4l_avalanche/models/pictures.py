@@ -14,6 +14,7 @@ from .backbones.base import Backbone, prompted
 from .base import Features
 from .clips import ClipClassifier
 from .heads.relation import FRAMES
+from .team import shared_out
 
 CACHE_BYTES = 2**28
 
@@ -114,13 +115,17 @@ class PictureEncoder(nn.Module):
         :param weights: by name, what stands in for some of the backbone's parameters.
         """
         backbone = self.frozen.on(pictures.device) if self.trained is None else self.trained
-        pixels = (pictures.float() - self.mean) / self.std
         rows = 1 if backbone.window else pictures.shape[1]
-        inputs = pixels if backbone.window else pixels.flatten(0, 1)
-        for_each_row = {block: prompt.repeat_interleave(rows, 0) for block, prompt in (prompts or {}).items()}
-        with prompted(backbone, for_each_row, read_prompts):
-            features = torch.func.functional_call(backbone, weights, inputs) if weights else backbone(inputs)
-        return features.view(len(pictures), rows, -1, self.width).mean(2)
+
+        def work(some: slice) -> Tensor:
+            pixels = (pictures[some].float() - self.mean) / self.std
+            inputs = pixels if backbone.window else pixels.flatten(0, 1)
+            of_rows = {block: prompt[some].repeat_interleave(rows, 0) for block, prompt in (prompts or {}).items()}
+            with prompted(backbone, of_rows, read_prompts):
+                features = torch.func.functional_call(backbone, weights, inputs) if weights else backbone(inputs)
+            return features.reshape(len(pixels), rows, -1, self.width).mean(2)
+
+        return shared_out(work, len(pictures))
 
     def plain(self, pictures: Tensor) -> Tensor:
         """`run` with nothing inside. A frozen backbone is asked only about samples that it has not lately seen."""
@@ -156,6 +161,9 @@ class PictureClassifier(ClipClassifier):
         super().__init__(**arguments)
         self.encoder = encoder
         self.one_row = encoder.one_row
+
+    def shared_out_parts(self) -> list[nn.Module]:
+        return [self.encoder]
 
     def decode(self, features: Features, x: Any) -> Tensor:
         return self.encoder.inside.after_head(super().decode(features, x), features.values)

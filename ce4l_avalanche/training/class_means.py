@@ -39,6 +39,9 @@ class ClassMeans(ReadoutMethod):
         """`zeros` is [length, K]."""
         self.sums = {"counts": zeros[0].clone(), "rows": zeros}
 
+    def _clear(self) -> None:
+        self.sums = {}
+
     def _add_spread(self, rows: Tensor, targets: Tensor) -> None:
         """Add to the subclass's own sums, before the counts and rows change."""
 

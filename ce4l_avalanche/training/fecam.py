@@ -93,6 +93,10 @@ class FeCAMPlugin(ClassMeans):
         self.sums["products"] = widen(self.sums["products"].movedim(0, -1), 0.0).movedim(-1, 0).contiguous()
         self._changed = None
 
+    def _clear(self) -> None:
+        super()._clear()
+        self._changed = None
+
     def combine(self, other: Self, sign: int) -> None:
         super().combine(other, sign)
         self._changed = None

@@ -120,9 +120,9 @@ class HorizonPlugin(RandomFeatures):
         of_cosine = triangle_bytes(size) // 2 + FLOAT * size + (DOUBLE + FLOAT) * targets
         return super()._bytes_at(size, targets, model) + of_cosine * (self._slot_class(model) is CosineReadout)
 
-    def read(self, model: AdaptedModel, source: Iterable[tuple[Any, Any]]) -> None:
+    def read(self, model: AdaptedModel, source: Iterable[tuple[Any, Any]], turn: int = 0, turns: int = 1) -> None:
         self._by_cosine = isinstance(model.slot, CosineReadout)
-        super().read(model, source)
+        super().read(model, source, turn, turns)
 
     def bytes_needed(self, model: Any, benchmark: Any) -> int:
         """For the counts that Viterbi decoding needs, and for the bridge."""

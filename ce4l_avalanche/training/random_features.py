@@ -40,6 +40,9 @@ class RandomFeatures(ReadoutMethod):
         """The sums, and the weights that are solved from them."""
         return triangle_bytes(size) + (DOUBLE + FLOAT) * size * targets
 
+    def _clear(self) -> None:
+        self.sums = None
+
     def class_sums(self) -> Tensor:
         assert self.sums is not None
         return self.sums.moments

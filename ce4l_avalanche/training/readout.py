@@ -1,5 +1,6 @@
 """The common part of the methods that read each task once, and solve for a readout in place of the head."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar, Self
 
@@ -7,12 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ..engine.processes import from_each
 from ..engine.strategy import Strategy, batches, experiences_in_training, model_of
 from ..engine.tasks import current_task, ends_task, trains_on_a_piece
 from ..errors import InputError, require_range
 from ..models.base import AdaptedModel, Features, evaluating, log_probabilities, moved
 from ..models.slots.prototypes import NEVER
 from ..models.slots.readout import Readout
+from ..models.team import TEAM, alone
 from .adapters import freeze_shared, require_free_slot
 from .base import Method, adapted_model
 from .lora import make_adaptable
@@ -79,6 +82,10 @@ class ReadoutMethod(Method):
         """All that it keeps, with each symmetric matrix passed through `symmetric`."""
         raise NotImplementedError
 
+    def _clear(self) -> None:
+        """Drop the sums."""
+        raise NotImplementedError
+
     def _slot_class(self, model: AdaptedModel) -> type[Readout]:
         return self.slot
 
@@ -138,7 +145,11 @@ class ReadoutMethod(Method):
         freeze_shared(model)
         with evaluating(model):
             every = (batches(strategy, experience.dataset, num_workers) for experience in experiences)
-            self.read(model, (batch for of_experience in every for batch in of_experience))
+            source = (batch for of_experience in every for batch in of_experience)
+            if TEAM.size == 1 or trains_on_a_piece(strategy) or self.why_not_exact(in_any_order=True):
+                self.read(model, source)
+            else:
+                self._read_in_turns(strategy, source)
             if ends_task(strategy):
                 self._end_task(strategy)
                 self.update(model)
@@ -150,17 +161,31 @@ class ReadoutMethod(Method):
             found["ahead"] = model.lookahead - model.lag(self._decodes(model))
         return found
 
-    def read(self, model: AdaptedModel, source: Iterable[tuple[Any, Any]]) -> None:
-        """Add batches (x, y) to the sums. `update` then solves for the readout."""
+    def read(self, model: AdaptedModel, source: Iterable[tuple[Any, Any]], turn: int = 0, turns: int = 1) -> None:
+        """Add batches (x, y) to the sums: of each so many `turns`, that of one `turn`. `update` then solves."""
         self._solved = False
         waiting: list[tuple[Tensor, Tensor]] = []
-        for x, y in source:
-            for part in _regression(model, x, y):
+        for number, (x, y) in enumerate(source):
+            for part in _regression(model, x, y) if number % turns == turn else ():
                 if sum(len(rows) for rows, _ in waiting) >= ROWS_AT_ONCE:
                     self._add_together(waiting)
                 waiting.append(part)
             self._see_labels(model.slot, y)
-        self._add_together(waiting)
+        if waiting:
+            self._add_together(waiting)
+
+    def _read_in_turns(self, strategy: Strategy, source: Iterable[tuple[Any, Any]]) -> None:
+        """Each process sums batches of its own, and the first also has the earlier tasks. Then all add all."""
+        turn, turns = TEAM.rank, TEAM.size
+        if turn:
+            self._clear()
+        with alone():
+            self.read(model_of(strategy), source, turn, turns)
+        for number, state in enumerate(filter(None, from_each(moved(self.state_dict(), "cpu")))):
+            part = copy.copy(self) if number else self
+            part.load_state_dict(state, strategy, ())
+            if number:
+                self.combine(part, 1)
 
     def _add_together(self, waiting: list[tuple[Tensor, Tensor]]) -> None:
         """Several small batches at once, since each addition passes over a large matrix."""

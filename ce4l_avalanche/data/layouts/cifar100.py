@@ -28,7 +28,7 @@ class CIFAR100(Stills):
     @cached_property
     def _records(self) -> dict[str, np.ndarray]:
         """By file. They stay on the disk."""
-        records = {}
+        records: dict[str, np.ndarray] = {}
         for path in (self.root / "train.bin", self.root / "test.bin"):
             if not path.is_file():
                 raise InputError(f"{self.root}: holds pickles, which can run code. Download cifar-100-binary.tar.gz.")

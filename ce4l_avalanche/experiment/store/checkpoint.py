@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from ... import training
 from ...engine.criterion import Criterion
 from ...engine.epoch import BetweenSteps
+from ...engine.processes import is_first
 from ...engine.randomness import random_state, set_random_state
 from ...engine.strategy import Strategy, added_plugins, keep_optimizer_state, model_of
 from ...engine.tasks import ends_task, trains_on_a_piece
@@ -214,6 +215,8 @@ class CheckpointPlugin(SupervisedPlugin):
                 )
 
     def _save(self, strategy: Strategy, mid_task: bool, mid_epoch: bool = False) -> None:
+        if not is_first():
+            return
         _require_numbers(model_of(strategy))
         state = {
             "identity": self._identity,

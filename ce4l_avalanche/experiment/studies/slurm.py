@@ -17,18 +17,30 @@ WARNING_MINUTES = 1.5
 USUAL_ARRAY_SIZE = 1001
 
 
-def _in_a_new_process(arguments: Sequence[str], log: Path) -> int:
-    with log.open("ab") as file:
-        return subprocess.run(command(arguments), stdout=file, stderr=file).returncode
+def command_for(arguments: Sequence[str], processes: int) -> list[str]:
+    python, *module = command(arguments)
+    torchrun = [
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        f"--nproc-per-node={processes}",
+    ]
+    return [python, *(torchrun if processes > 1 else ()), *module]
 
 
 @dataclass
 class Job:
     cell: Cell
+    processes: int = 1
+
+    def _launch(self, arguments: Sequence[str], log: Path) -> int:
+        with log.open("ab") as file:
+            return subprocess.run(command_for(arguments, self.processes), stdout=file, stderr=file).returncode
 
     def __call__(self) -> None:
         """Only an exception makes Slurm show it as FAILED."""
-        if code := self.cell(_in_a_new_process):
+        if code := self.cell(self._launch):
             raise RuntimeError(f"The run ended with exit code {code}. See {self.cell.out / 'log.txt'}")
 
     def checkpoint(self) -> Any:
@@ -52,7 +64,9 @@ def _array_size() -> int:
     return max(1, min(limits, default=USUAL_ARRAY_SIZE))
 
 
-def submit(cells: Sequence[Cell], out: Path, minutes: int, jobs: int | None, options: Sequence[str]) -> list[str]:
+def submit(
+    cells: Sequence[Cell], out: Path, minutes: int, jobs: int | None, options: Sequence[str], processes: int = 1
+) -> list[str]:
     """Returns the ids of the job arrays, which share the `jobs` at a time. `options` are sbatch's, as name=value."""
     try:
         import submitit
@@ -61,6 +75,7 @@ def submit(cells: Sequence[Cell], out: Path, minutes: int, jobs: int | None, opt
     if shutil.which("sbatch") is None:
         raise InputError("--slurm: sbatch is not on the PATH. Run this on a login node, or leave out --slurm.")
     require_range(3, minutes=minutes)
+    require_range(1, processes=processes)
     extra = {name.lstrip("-"): value or True for name, _, value in (option.partition("=") for option in options)}
     size = _array_size() if shutil.which("scontrol") else USUAL_ARRAY_SIZE
     by_device = [[cell for cell in cells if cell.wants_gpu == wanted] for wanted in (True, False)]
@@ -73,10 +88,12 @@ def submit(cells: Sequence[Cell], out: Path, minutes: int, jobs: int | None, opt
             job_name="ce4l", time=minutes, array_parallelism=at_once, additional_parameters=extra
         )
         if array[0].wants_gpu and not {"gres", "gpus", "gpus-per-node"} & set(extra):
-            executor.update_parameters(gpus_per_node=1)
+            executor.update_parameters(gpus_per_node=processes)
+        if processes > 1 and "cpus-per-task" not in extra:
+            executor.update_parameters(cpus_per_task=processes)
         try:
             with executor.batch():
-                submitted = [executor.submit(Job(saving_in_time(cell, minutes))) for cell in array]
+                submitted = [executor.submit(Job(saving_in_time(cell, minutes), processes)) for cell in array]
         except submitit.core.utils.FailedJobError as error:
             queued = f" It has taken those of job {', '.join(ids)}." if ids else ""
             cause = str(error).strip()

@@ -1,6 +1,6 @@
 """Answering a question about a clip with text, a time span, several moments or a list of steps."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from ..base import AdaptedModel, Features, moved
+from ..team import shared_out
 from .affordance import AffordanceHead, Scheduler
 from .frozen import language_model
 from .spans import one_span_loss
@@ -117,17 +118,35 @@ class VideoLanguageModel(AdaptedModel):
     def decode(self, features: Features, x: Asked) -> Reply:
         scheduler: Any = self.head
         tokens, log_p = self._tokens(features.values)
-        with scheduler.steering(self.language, tokens, x.prompts, self.routed):
-            if rows := SCORES_A_FRAME.get(self.form):
-                wanted = scheduler.wanted(self._states(x.prompts).last_hidden_state[:, -1]).unflatten(1, (rows, -1, 1))
-                boundaries = scheduler.boundaries(tokens.mT).unflatten(1, (rows, -1))
-                return Reply((wanted * boundaries).sum(2) / tokens.shape[-1] ** 0.5, log_p)
-            if x.answers is None:
-                written, logits = self._generate(x.prompts, self.max_answer)
-                return Reply(logits, log_p, tuple(map(self.language.text, written.tolist())))
-            states = self._states(torch.cat([x.prompts, x.answers[:, :-1]], 1)).last_hidden_state
-            logits = self.language.model.get_output_embeddings()(states[:, -x.answers.shape[1] :])
-            return Reply(logits * (x.answers != PAD)[..., None], log_p)
+
+        def steered(work: Callable[..., Any], *inputs: Tensor) -> Any:
+            def on_some(own: slice) -> Any:
+                with scheduler.steering(self.language, tokens[own], x.prompts[own], self.routed):
+                    return work(*(tensor[own] for tensor in inputs))
+
+            return shared_out(on_some, len(tokens))
+
+        if rows := SCORES_A_FRAME.get(self.form):
+            last = steered(lambda prompts: self._states(prompts).last_hidden_state[:, -1], x.prompts)
+            wanted = scheduler.wanted(last).unflatten(1, (rows, -1, 1))
+            boundaries = scheduler.boundaries(tokens.mT).unflatten(1, (rows, -1))
+            return Reply((wanted * boundaries).sum(2) / tokens.shape[-1] ** 0.5, log_p)
+        if x.answers is None:
+            written, logits = steered(self._write, x.prompts)
+            return Reply(logits, log_p, tuple(map(self.language.text, written.tolist())))
+        length, ids = x.answers.shape[1], torch.cat([x.prompts, x.answers[:, :-1]], 1)
+        states = steered(lambda own: self._states(own).last_hidden_state[:, -length:], ids)
+        return Reply(self.language.model.get_output_embeddings()(states) * (x.answers != PAD)[..., None], log_p)
+
+    def _write(self, prompts: Tensor) -> tuple[Tensor, Tensor]:
+        """`_generate`, with every answer filled up to the same length."""
+        written, logits = self._generate(prompts, self.max_answer)
+        return F.pad(
+            written, (0, self.max_answer - written.shape[1]), value=self.language.tokenizer.eos_token_id
+        ), logits
+
+    def shared_out_parts(self) -> list[nn.Module]:
+        return [self.head]
 
     def own_answers(self, video: Tensor, prompts: Tensor, most: int) -> Tensor:
         """The first tokens [B, at most `most`] that it would write, padded after an answer's end."""
