@@ -141,6 +141,12 @@ A_STEP_A_SECOND = [
     COOKING,
 ]
 """The MS-TCN layout has a stride of 5. Its folders do not state their rate, and this one makes a second a step."""
+SMALL_PICTURES = [
+    "ContinualRecognition.backbone='timm/vit_small_patch16_224.augreg_in21k'",
+    "ContinualRecognition.image_size=112",
+    "SiBlurry.updates=1",
+    "Run.batch_size=16",
+]
 
 
 def with_lookahead(row: Row, steps: int | None) -> Row:
@@ -247,6 +253,24 @@ TABLES = {
         [CLOSED_FORM[-1], with_aids(CLOSED_FORM[-1]), HORIZON],
         {f"Stride {stride}": at("acc", "pooled", "test_ego", only) for only, stride in enumerate((1, 2, 4, 8))},
         seeds=[0],
+    ),
+    "cifar20": Table(
+        [Data("cifar20", "si_blurry", SMALL_PICTURES)],
+        [
+            Row("Linear head", "finetune"),
+            Row("VISTA-Prompt", "vista_prompt"),
+            Row("L2P", "l2p_prompt"),
+            Row("DualPrompt", "dualprompt"),
+            Row("CODA-Prompt", "coda_prompt"),
+            HORIZON,
+            Row("Horizon, `adapt_encoder=True`", "horizon", ["HorizonPlugin.adapt_encoder=True"]),
+        ],
+        {
+            "Task 1, just learned": lambda runs: runs[0]["scores"]["test_all"]["top1"]["matrix"][0][0],
+            "A_AUC": at("top1", "a_auc"),
+            "A_last": at("top1", "a_last"),
+        },
+        seeds=[1],
     ),
     "afd": Table([AFD_TRIAL], [JOINT, Row("Fine-tuning", "finetune"), ER, Row("AFD", "afd")], ANSWERS),
     "afd-ablations": Table(
