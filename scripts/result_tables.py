@@ -86,6 +86,7 @@ AFD_TRIAL = Data("gtea-split1", "../afd_trial")
 ANSWERS = {"Accuracy": at("acc"), "Forgetting": at("acc", "forgetting")}
 SHORT = ["Run.epochs=30"]
 AIDS = ["ContinualSegmentation.centre=0.9", "ContinualSegmentation.viterbi=True"]
+WHOLE_ASFORMER = ["ContinualSegmentation.head=@ASFormer", "ASFormer.window='whole'"]
 SMALL_RANPAC = ["RanPACPlugin.size=2048"]
 
 JOINT = Row("Joint", "joint")
@@ -168,7 +169,7 @@ TABLES = {
             Row("Joint, ED-TCN", "joint", scenario="edtcn"),
             with_aids(Row("Joint, ED-TCN", "joint", scenario="edtcn")),
             Row("Joint, MS-TCN++", "joint", [*SHORT, "ContinualSegmentation.head=@MSTCNPlus"]),
-            Row("Joint, ASFormer", "joint", [*SHORT, "ContinualSegmentation.head=@ASFormer"]),
+            Row("Joint, ASFormer, `window='whole'`", "joint", [*SHORT, *WHOLE_ASFORMER]),
             *map(with_aids, CLOSED_FORM),
             with_aids(Row("SLDA, `shrinkage=0.5`", "slda", ["SLDAPlugin.shrinkage=0.5"])),
             HORIZON,
