@@ -121,6 +121,13 @@ def make_parser() -> argparse.ArgumentParser:
     add("--scenario", metavar="NAME", help="only what this scenario needs (default: all)")
     add("--dim", type=int, default=64, metavar="N", help="the features' width (default: 64)")
 
+    add = command("record", "write a robot's demonstrations, from Meta-World's scripted experts")
+    add("--tasks", type=int, default=5, metavar="N", help="the first N of Continual World's ten (default: 5)")
+    add("--episodes", type=int, default=20, metavar="M", help="successful episodes of each task (default: 20)")
+    add("--out", type=Path, required=True, metavar="DIR", help="the data folder; nothing in it is overwritten")
+    add("--size", type=int, default=96, metavar="N", help="the pictures' height and width (default: 96)")
+    add("--seed", type=int, default=0, help="of the starts and the experts' noise (default: 0)")
+
     add = command("extract", "turn videos into features")
     add("folder", type=Path, metavar="DIR", help="the data folder")
     add(
@@ -132,6 +139,9 @@ def make_parser() -> argparse.ArgumentParser:
     )
     add("--weights", type=Path, metavar="FILE", help="a local state dict, in place of the download")
     add("--fps", type=float, default=5.0, help="feature rows a second (default: 5)")
+    add(
+        "--size", type=int, metavar="N", help="scale pictures to N x N, if the encoder can (default: as it was trained)"
+    )
     add("--features", type=Path, metavar="DIR", help="where to write (default: inside the data folder)")
     add("--window", type=int, metavar="N", help="frames that a video model sees for a row (default: as it was trained)")
     add("--step-seconds", type=float, metavar="S", help="the time between those frames (default: 2 / window)")

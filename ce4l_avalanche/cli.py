@@ -85,6 +85,14 @@ def _simulate(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _record(arguments: argparse.Namespace) -> int:
+    from .benchmarks.robots.recording import record
+
+    record(**_given(arguments, "out", "tasks", "episodes", "size", "seed"))
+    print(f"The demonstrations are in {arguments.out}. `ce4l extract` makes their features.")
+    return 0
+
+
 def _extract(arguments: argparse.Namespace) -> int:
     from .data.audit.folder import audit_extraction
     from .data.video.extract import Request
@@ -265,6 +273,7 @@ _COMMANDS = {
     "tune": _tune,
     "check": _check,
     "simulate": _simulate,
+    "record": _record,
     "extract": _extract,
     "import": _import,
     "predict": _predict,

@@ -11,6 +11,19 @@ Entry = dict[str, Any]
 """One metric on one stream: its matrix and summaries, by the names in docs/runs.md."""
 Summary = Literal["final", "pooled"]
 """The mean over tasks, or the score on all their samples together."""
+OF_ROLL_OUTS: dict[str, Literal["higher", "lower"]] = {"auc": "higher", "fwt": "higher", "nbt": "lower"}
+"""The summaries that an entry has only where a simulator has scored it, and which way each is better."""
+FILMS, FILMS_FORMAT = "films.json", 1
+
+
+class Film(TypedDict):
+    """One of the "films" in a run's films.json."""
+
+    stream: str
+    task: str
+    success: bool
+    gif: str
+    """In base64."""
 
 
 class StreamKey(NamedTuple):

@@ -9,6 +9,9 @@ from .needs import Needs
 from .planning import ContinualPlanning
 from .predicting import NewInput
 from .recognition import ContinualRecognition
+from .robots.imitation import ContinualImitation
+from .robots.meta_world import MetaWorld
+from .robots.simulator import Simulator
 from .segmentation import ContinualSegmentation
 from .skill import ContinualSkill
 from .streams import ByClass, ByColumn, ByView, SiBlurry, Stream
@@ -22,6 +25,7 @@ BUILT_IN: dict[str, type[Benchmark]] = {
     "ContinualPlanning": ContinualPlanning,
     "ContinualAssociation": ContinualAssociation,
     "ContinualVideoLanguage": ContinualVideoLanguage,
+    "ContinualImitation": ContinualImitation,
 }
 """By the names that gin files and stored runs use."""
 
@@ -34,13 +38,16 @@ __all__ = [
     "ClipSamples",
     "ContinualAnticipation",
     "ContinualAssociation",
+    "ContinualImitation",
     "ContinualPlanning",
     "ContinualRecognition",
     "ContinualSegmentation",
     "ContinualSkill",
     "ContinualVideoLanguage",
+    "MetaWorld",
     "Needs",
     "NewInput",
     "SiBlurry",
+    "Simulator",
     "Stream",
 ]

@@ -21,7 +21,7 @@ from ..engine.loading import Samples
 from ..engine.randomness import aside
 from ..engine.recipe import PLAIN, Recipe, own_rate, try_recipe
 from ..errors import InputError, raise_problems, require_choice
-from ..evaluation.scoring import Metric, Outcome, Scores, score, to_numpy
+from ..evaluation.scoring import Metric, Outcome, Scorer, Scores, score, to_numpy
 from ..models.base import AdaptedModel
 from ..models.wrapping import unwrap
 from ..results import Summary
@@ -119,8 +119,10 @@ class Benchmark(Streamed, Predicting):
     """Set where samples have classes, and yet `ByClass` has no meaning."""
     masks_classes: ClassVar[bool] = False
     """Whether its loss leaves out the classes that a batch lacks, where the stream asks for that."""
-    scores_training_samples: ClassVar[bool] = True
+    scores_training_samples: bool = True
     """False where training samples have another form than those that are scored."""
+    scorer: Scorer | None = None
+    """Where scores do not come from a pass over the stored samples, what gives them."""
 
     def __init__(
         self,

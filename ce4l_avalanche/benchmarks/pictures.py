@@ -127,7 +127,7 @@ class PictureSamples(Samples):
         if fault:
             raise InputError(
                 f"augment must keep pictures {list(pictures.shape[1:])} of uint8 in that shape and type, and {fault}. "
-                "Give a list of torchvision's v2 transforms, with brackets, as in [@RandomHorizontalFlip()]."
+                "List torchvision's v2 transforms, as in [@RandomHorizontalFlip()], with any crop at that size."
             )
 
     def augmented(self, x: Tensor) -> Tensor:

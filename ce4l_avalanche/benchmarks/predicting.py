@@ -65,3 +65,8 @@ class Predicting:
     def exported(cls, model: AdaptedModel, rows: Tensor, info: Info) -> Tensor:
         """What `ce4l export` saves: one file's features [T, C], for any T, to its scores. It uses torch alone."""
         raise InputError(f"{cls.__name__} has no exported(), so its runs cannot be exported. Use load_run(RUN).model.")
+
+    @classmethod
+    def policy_from(cls, model: AdaptedModel, info: Info, pipeline: Callable[[], Any]) -> Any:
+        """What `load_run(RUN).policy()` gives. `pipeline()` loads the encoder of the training features."""
+        raise InputError(f"The runs of {cls.__name__} are no policies. Use predict() or live().")

@@ -180,6 +180,11 @@ class Streamed(CLScenario):
 
     # What users call
 
+    @property
+    def views_title(self) -> str:
+        """The views that the model is trained on, as results name them."""
+        return "+".join(self.views)
+
     def training_rows(self) -> list[int]:
         """The places in `items` of all the training samples, task after task."""
         return [row for rows in self.rows["train"].values() for row in rows]

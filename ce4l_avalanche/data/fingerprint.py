@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from .demonstrations import Step
 from .records import (
     FeatureFile,
     Narration,
@@ -94,6 +95,8 @@ def label_texts(item: Any, classes: Sequence[str]) -> list[str]:
             return [repr((classes[item.label] if classes else None, item.text))]
         case Window():
             return [repr([classes[label] for label in item.labels])]
+        case Step():
+            return [_text(item.demonstration.actions[item.row + 1])]
         case Query():
             options = item.options if item.split == "train" else ()
             return [_text((item.question, item.answer, options, item.moment, item.steps, item.answers, item.moments))]

@@ -13,6 +13,7 @@ import numpy as np
 from ..errors import InputError, UnavailableError
 from . import derived, overlaps
 from .audit.features import length_problems, span_problems, survey
+from .demonstrations import Demonstration
 from .features.facts import facts_of
 from .features.finder import FeatureFinder, features_folder
 from .finding import FileFinder
@@ -302,6 +303,10 @@ class Layout:
     def pairs(self) -> Records[Pair]:
         """Pairs of clips, of which one shows more skill. They do not follow from segments."""
         raise UnavailableError(f"{self.root}: skill assessment needs pairs.csv in the own-data layout. Add one.")
+
+    def demonstrations(self) -> list[Demonstration]:
+        """A robot's episodes, with the tasks in their usual order. They do not follow from segments."""
+        raise UnavailableError(f"{self.root}: imitation needs a robot's demonstrations. See docs/robots.md.")
 
     def association(self) -> Records[Item]:
         """Training segments, and for the other splits, questions that ask for a segment's match in another view."""

@@ -117,6 +117,7 @@ class Video(Item):
     :param footage: its video file or folder of images. The default does not exist.
     :param columns: whatever else is known of it, such as the person. `ByColumn` makes tasks of any of these.
     :param take: videos of one take are synchronised views, so row t shows the same moment in each.
+    :param array: where the footage is an HDF5 file, the path in it of the pictures [T, H, W, 3].
     """
 
     name: str
@@ -126,6 +127,7 @@ class Video(Item):
     footage: Path = field(default=Path("<no video file>"), repr=False)
     columns: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
     take: str | None = field(default=None, compare=False, repr=False)
+    array: str | None = field(default=None, compare=False, repr=False)
 
     def spans(self) -> tuple[Span, ...]:
         return (Span(self.features),)

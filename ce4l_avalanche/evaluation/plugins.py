@@ -10,9 +10,10 @@ from avalanche.evaluation.metric_results import AlternativeValues, MetricValue
 from matplotlib.figure import Figure
 
 from ..engine.stock import require_usable_parts, require_usable_stream
-from ..engine.strategy import Strategy, experiences_in_training
+from ..engine.strategy import Strategy, experiences_in_training, model_of
 from ..engine.tasks import ends_task, starts_task, trains_on_a_piece
 from ..models.base import float_tensors, only_classes
+from ..results import OF_ROLL_OUTS
 from . import figures
 from .contents import Columns, contents_of, merged, name_of_task
 from .figures import Grid
@@ -175,6 +176,8 @@ class ScoreMetric(BenchmarkMetric):
     def after_eval_iteration(self, strategy: Strategy) -> None:
         if any(tensor.isnan().any() for tensor in float_tensors(strategy.mb_output)):
             raise FloatingPointError("The model's output is NaN, so it has no score. Lower the learning rate.")
+        if self.benchmark.scorer:
+            return
         output = strategy.mb_output
         if self.benchmark.test_points is not None and self.record.stages:
             output = only_classes(output, torch.tensor(self.record.classes_seen(), device=output.device))
@@ -187,11 +190,13 @@ class ScoreMetric(BenchmarkMetric):
         number = experience.current_experience
         key = self._key(experience.origin_stream)
         stream = key or experience.origin_stream.name
+        self._losses[stream].append((float(self._loss), len(self._current)))
+        if self.benchmark.scorer and key and self._is_worth_scoring(key, number):
+            self._current = self.benchmark.scorer(model_of(strategy), getattr(experience.dataset, "rows", ()))
         scores = score(self.benchmark.metrics, self._current)
         self._names[stream] = experience.origin_stream.name
         self.outcomes[stream][number] = self._current
         self._scores[stream][number] = scores
-        self._losses[stream].append((float(self._loss), len(self._current)))
 
         stock = {
             f"{ACCURACY}_Exp": as_accuracy(self.benchmark, scores),
@@ -206,6 +211,10 @@ class ScoreMetric(BenchmarkMetric):
             for metric, value in _defined(scores).items():
                 values.append(self._value(f"{prefix}{stream}_by_task/{metric}/{task}", value, step))
         return values
+
+    def _is_worth_scoring(self, stream: str, task: int) -> bool:
+        record = self.record
+        return self._mid_experience or record.is_excluded(stream) or task in record.seen(stream, len(record.stages))
 
     def _forgotten(self, stream: str, task: int, scores: Scores | None) -> float | None:
         """The task's best accuracy in an earlier stage, less the present one."""
@@ -256,11 +265,12 @@ class ScoreMetric(BenchmarkMetric):
 
     def _summary_values(self, stream: str) -> list[MetricValue]:
         tags = {"average": "final", "forgetting": "forgetting", "average_incremental": "average_incremental"}
+        tags |= {name: name for name in OF_ROLL_OUTS}
         return [
             self._value(f"{stream}/{metric}/{tag}", entry[name], len(self.record.stages))
             for metric, entry in self.summary(stream).items()
             for tag, name in tags.items()
-            if entry[name] is not None
+            if entry.get(name) is not None
         ]
 
     def _pictures(self, stream: str, outcomes: dict[int, list[Outcome]]) -> list[MetricValue]:

@@ -171,6 +171,7 @@ class Record:
             entry["final"] = mean(matrix[-1])
         elif matrix:
             entry |= self._continual(stream, matrix, before, learned, metric)
+            entry |= self.benchmark.scorer.summarise(matrix, learned) if self.benchmark.scorer else {}
         entry["pooled"] = (self.scores[stream].get(str(len(matrix)), {}).get("pooled") or {}).get(metric.name)
 
         steps = [self.so_far(stream, stage, metric.name, in_order_learned(learned, stage - 1)) for stage in stages]

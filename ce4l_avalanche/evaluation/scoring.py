@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 
@@ -69,6 +69,22 @@ def to_numpy(tensor: "Tensor") -> np.ndarray:
     return tensor.detach().cpu().numpy()
 
 
+class Scorer(Protocol):
+    """Scores a task by other means than a pass over stored samples, such as roll-outs.
+
+    That is dear, so it is asked only for the tasks that have been trained on, or never will be.
+    """
+
+    unit: str
+    """What a report calls one of its samples."""
+
+    def __call__(self, model: Any, rows: Sequence[int]) -> list[Outcome]:
+        """An outcome for each of the `rows`, which are places in the benchmark's items."""
+
+    def summarise(self, matrix: Sequence[Sequence[float | None]], learned: Sequence[int | None]) -> Scores:
+        """Its own summaries of a `matrix` [stage, task], given the stage in which each task was `learned`."""
+
+
 class Scored(Protocol):
     """A benchmark, as the evaluation sees it. `benchmarks.Benchmark` describes each member."""
 
@@ -85,7 +101,8 @@ class Scored(Protocol):
     samples: Any
     rows: dict[str, dict[str, list[int]]]
     stream_tasks: dict[str, list[str]]
-    scores_training_samples: ClassVar[bool]
+    scores_training_samples: bool
+    scorer: Scorer | None
 
     @property
     def headline(self) -> tuple[str, Summary]: ...

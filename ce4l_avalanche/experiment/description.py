@@ -60,7 +60,7 @@ def describe(settings: Settings, benchmark: Benchmark, strategy: Strategy) -> De
         "scenario": benchmark.name,
         "method": f"{run.method}",
         "upper_bound": "joint" if isinstance(strategy, JointTraining) else "oracle" if is_told else None,
-        "views": "+".join(benchmark.views),
+        "views": benchmark.views_title,
         "seed": run.seed,
         "order_seed": design.order_seed,
         "simulated": benchmark.simulated,

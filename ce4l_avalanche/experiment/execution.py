@@ -18,7 +18,7 @@ from ..errors import InputError, UnsuitableError, require_range
 from ..evaluation import ce4l_evaluator
 from ..files import write_json, write_text
 from ..messages import log, note
-from ..results import Description, Results
+from ..results import FILMS, Description, Results
 from ..training import MethodStrategy
 from .budget import apply_budget, methods_of, require_within_budget
 from .config.catalogue import in_catalogue
@@ -32,6 +32,7 @@ from .loop import evaluate, new_experiences, scoring_is_due, stages, train_and_s
 from .monitor import Monitor
 from .store.checkpoint import RunCheckpointPlugin, save_model_alone, unsaved_parts
 from .store.events import RunLogger
+from .store.films import kept_films, log_films
 from .store.folder import RunFolder
 from .store.identity import Identity
 from .store.ledger import Ledger, joined, ledger_of, samples_of
@@ -164,6 +165,9 @@ def _train(
         if unsaved_parts(strategy):
             save_model_alone(model_of(strategy), folder.checkpoint)
         log_settings(logger.writer, results, settings.gin())
+        if films := kept_films(benchmark, strategy.evaluator.scores.outcomes):
+            log_films(logger.writer, films["films"])
+            write_json(folder.path / FILMS, films)
     if predictions := kept_predictions(benchmark, strategy.evaluator.scores.outcomes):
         write_json(folder.predictions, predictions, compact=True)
     write_json(folder.results, results)

@@ -98,7 +98,7 @@ def influence(
         return (score(benchmark.metrics[:1], together) or {}).get(headline["metric"])
 
     return {
-        "unit": min(kind for kind, _ in units),
+        "unit": benchmark.scorer.unit if benchmark.scorer else min(kind for kind, _ in units),
         "count": len(units),
         "digest": hashlib.sha256(str(sorted(part_of.items())).encode()).hexdigest()[:16],
         "shares": shares(headline["value"], streams, parts_of, scored),

@@ -4,10 +4,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from ..results import Results, has_uneven_tasks, keys_of, mean_over, unseen_tasks, view_streams
+from ..results import OF_ROLL_OUTS, Results, has_uneven_tasks, keys_of, mean_over, unseen_tasks, view_streams
 
 SIMULATED = "SIMULATED data: these scores show that the mechanics work, and say nothing about the method."
 MAX_VIEWS = 11
+_WHERE_KNOWN = ("a_auc", "a_last", *OF_ROLL_OUTS)
 _SUMMARIES = {"final": "mean over tasks", "pooled": "all tasks' samples pooled"}
 
 
@@ -26,7 +27,7 @@ def answer(results: Results, folder: Path) -> str:
         entries = results["scores"][stream]
         label_only = entries[metric]["label_only_pooled" if how == "pooled" else "label_only"]
         rows[stream] = {name: entry[how] for name, entry in entries.items()}
-        rows[stream] |= {name: entries[metric][name] for name in ("a_auc", "a_last") if name in entries[metric]}
+        rows[stream] |= {name: entries[metric][name] for name in _WHERE_KNOWN if name in entries[metric]}
         rows[stream] |= {"forgetting": entries[metric]["forgetting"], "label_only": label_only}
     is_whole_split = len(streams) > 1 and headline["streams"] == streams
     where = headline["split"] if is_whole_split else ", ".join(headline["streams"])
@@ -59,6 +60,7 @@ def every_score(results: Results, folder: Path) -> str:
         "average_incremental",
         "anytime_auc",
         "a_auc",
+        *OF_ROLL_OUTS,
         "forgetting",
         "forward_transfer",
         "future",

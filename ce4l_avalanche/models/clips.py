@@ -24,13 +24,15 @@ class ClipRegressor(AdaptedModel):
     """
 
     classifies = False
+    rows = FRAMES
+    """Of the inputs on which the head is tried."""
 
     def __init__(self, width: int, outputs: int, head: Head = RelationNetwork, **sizes: int) -> None:
         super().__init__(nn.Identity(), build_head(head, width, outputs, RelationNetwork, sizes), width)
         self.outputs = outputs
         for clips in (2, 1):
-            try_head(self.head, self._apply_head, (clips, FRAMES, width))
-        warn_of_quiet_fault(self.head, FRAMES, width)
+            try_head(self.head, self._apply_head, (clips, self.rows, width))
+        warn_of_quiet_fault(self.head, self.rows, width)
 
     def _apply_head(self, clips: Tensor) -> Tensor:
         output = self.head(clips)
@@ -50,6 +52,12 @@ class ClipRegressor(AdaptedModel):
 
     def from_scores(self, scores: Features, x: Any) -> Tensor:
         return scores.values[:, 0]
+
+
+class StepRegressor(ClipRegressor):
+    """The same for inputs of one row, [B, 1, width]."""
+
+    rows = 1
 
 
 class ClipClassifier(ClipRegressor):

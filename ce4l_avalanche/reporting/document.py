@@ -75,6 +75,12 @@ class Picture(NamedTuple):
     """Whether it stands before the folded details."""
 
 
+class FilmStrip(NamedTuple):
+    title: str
+    films: list[tuple[str, str]]
+    """Each one's caption, and its GIF in base64."""
+
+
 @dataclass
 class Section:
     """The runs of one study."""
@@ -88,3 +94,4 @@ class Section:
     memory: str | None = None
     """Its budget."""
     pictures: list[Picture] = field(default_factory=list)
+    strips: list[FilmStrip] = field(default_factory=list)

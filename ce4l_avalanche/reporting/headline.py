@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from ..results import Results, Values, has_uneven_tasks
+from ..results import OF_ROLL_OUTS, Results, Values, has_uneven_tasks
 from .columns import Column, at, cell, lines_of, score_column, summaries, values
 from .document import Cell, Summary, Table
 from .intervals import MIN_PAIRS, Gap, Ranking, Score, rank
@@ -168,6 +168,8 @@ def _footnotes(rows: Sequence[Row], views: str) -> tuple[dict[str, str], list[st
         runs = row.on(views).values()
         apart = {name: value for name, value in row.tuning.items() if usual.get(name, ...) != value}
         remarks = [listed(row.own | own_processing(next(iter(runs))) | apart, rounded=True)]
+        if len(plugins := next(iter(runs))["settings"].get("Run.plugins") or ()) > 1:
+            remarks.append(f"with the plugins {_some([str(plugin).strip('@()') for plugin in plugins])}")
         remarks += dict.fromkeys(caveat for run in runs for caveat in run["caveats"])
         if len(devices) > 1:
             remarks.append("timed on " + " and ".join(sorted({run["cost"]["device"] for run in runs})))
@@ -202,12 +204,17 @@ def headline(study: Study, views: str) -> Table:
         score_column(study, title, views, study.main_streams(views), metric, quantity)
         for title, quantity in (("A_AUC", "a_auc"), ("A_last", "a_last"))
     ]
+    for name, better in OF_ROLL_OUTS.items():
+        column = score_column(
+            study, name.upper() + " ↓" * (better == "lower"), views, study.main_streams(views), metric, name
+        )
+        beside.append(column._replace(better=better if better == "higher" else None))
     if len(each_view := study.view_streams(views)) > 1:
         beside += [headline_column(study, views, metric, stream) for stream in each_view]
     columns |= {column.title: _score_cells(study, rows, column) for column in beside}
 
     for name, title, better, places in (("ece", "ECE ↓", "lower", 2), ("unknown_auroc", "Unknown AUROC", "higher", 1)):
-        column = Column(title, views, at("confidence", study.split, name), better=better)  # type: ignore[arg-type]
+        column = Column(title, views, at("confidence", study.split, name), better=better)
         columns[title] = _score_cells(study, rows, column, places)
 
     # A method that learns nothing forgets nothing, so the least forgetting is not marked as the best.

@@ -41,6 +41,8 @@ _METRICS = {
     "ranking_acc": "Ranking acc.",
     "top5_recall": "Top-5 recall",
     "top5_recall_present": "Top-5 recall (present)",
+    "success": "Success",
+    "action_error": "Action error",
     "aued": "AUED",
     "map": "mAP (mean)",
 }

@@ -15,6 +15,7 @@ from ..files import atomic, read_versioned, write_json, write_text
 from ..messages import log, progress
 from ..results import Description, Values
 from .document import Picture, Section
+from .films import film_strips
 from .headline import headline
 from .names import FileNames, scenario_name
 from .pictures import drawings_of
@@ -185,6 +186,8 @@ def write_report(runs: Sequence[Description], problems: Sequence[str], root: Pat
     problems = list(problems)
     files = FileNames()
     sections = [_section(study, title, files) for study, title in zip(studies, _titles(studies), strict=True)]
+    for study, section in zip(studies, sections, strict=True):
+        section.strips += film_strips(study, problems)
     _write_pages(sections, out, problems)
     for section in sections:
         for table in (*section.headlines, *section.details):

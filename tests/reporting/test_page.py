@@ -59,6 +59,12 @@ def test_a_clip_run_keeps_its_predictions_too(data, tmp_path, ce4l):
     assert 100 * np.mean(predicted == true) == approx(results(tmp_path)["scores"]["test_exo"]["top1"]["pooled"])
 
 
+def test_a_second_plugin_is_named(data, tmp_path, ce4l):
+    ce4l(*run_arguments("recognition", "er", data, tmp_path / "run", "--bind=Run.plugins=[@LwFPlugin, @ERPlugin]"))
+    ce4l("report", tmp_path)
+    assert "with the plugins LwFPlugin and ERPlugin" in (tmp_path / "report/report.md").read_text("utf-8")
+
+
 @pytest.mark.pictures
 @pytest.mark.slow
 def test_the_page_comes_first_and_budgets_and_long_names_are_drawn_with_no_warning(own, tmp_path, ce4l, monkeypatch):

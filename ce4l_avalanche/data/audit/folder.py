@@ -13,7 +13,7 @@ from .features import require_any
 
 def _needs_inspecting(layout: Layout, video: Video) -> bool:
     """Not if its features are all that is left of it, nor if `ce4l extract` has read it whole."""
-    if video.name in layout.ambiguous_footage or layout.image(video) is not None:
+    if video.name in layout.ambiguous_footage or layout.image(video) is not None or video.array:
         return False
     if not video.features.path.exists():
         return True

@@ -25,6 +25,7 @@ from .egtea import EGTEA
 from .epic_kitchens import EpicKitchens
 from .hmdb51 import HMDB51
 from .imagenet_r import ImageNetR
+from .libero import LIBERO
 from .mstcn import MSTCNData
 from .own import OwnData
 from .something import SomethingSomething
@@ -50,6 +51,7 @@ BUILT_IN: dict[str, type[Layout]] = {
     "CIFAR100": CIFAR100,
     "ImageNetR": ImageNetR,
     "CUB200": CUB200,
+    "LIBERO": LIBERO,
     "OwnData": OwnData,
 }
 """By gin name. Of those that recognise a folder, the first reads it: an MS-TCN folder has a videos.csv too."""

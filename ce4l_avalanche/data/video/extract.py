@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ from .writing import write_features
 
 @dataclass
 class Request:
-    """The options of `ce4l extract`. The window's and the precision are the folder's where they are left out."""
+    """The options of `ce4l extract`. A window, precision or size that is left out is the folder's."""
 
     encoder: str
     weights: Path | None = None
@@ -36,6 +36,7 @@ class Request:
     shard: str | None = None
     redo: bool = False
     precision: str | None = None
+    size: int | None = None
 
 
 @dataclass
@@ -68,7 +69,8 @@ def _require_same_settings(
     of_window = {"frames": request.window, "step": request.step_seconds, "causal": request.causal}
     asked |= {name: value for name, value in of_window.items() if value}
     asked |= {"precision": request.precision} if request.precision else {}
-    earlier = folder.extraction | (folder.extraction.get("window") or {})
+    asked |= {"size": [request.size] * 2} if request.size else {}
+    earlier = folder.extraction | (folder.extraction.get("window") or {}) | folder.extraction.get("preprocessing", {})
     for name, value in asked.items():
         if earlier.get(name) != value:
             raise InputError(
@@ -99,7 +101,10 @@ def _open_pipeline(
         log.warning("Assuming that %s.", encoder.assumption)
     window = Window.choose(encoder, request.window, request.step_seconds, request.causal)
     precision = request.precision or "float32"
-    fresh = Pipeline(encoder, encoder.preprocessing, window, request.fps, device, request.batch_size, precision)
+    preprocessing = encoder.preprocessing
+    if request.size:
+        preprocessing = replace(preprocessing, size=request.size, resize=request.size)
+    fresh = Pipeline(encoder, preprocessing, window, request.fps, device, request.batch_size, precision)
     fresh.try_once()
 
     layout.features_folder.mkdir(parents=True, exist_ok=True)
@@ -120,6 +125,7 @@ def extract(layout: Layout, request: Request, device: torch.device, find_class: 
     """Extract the videos that are new, changed or damaged. One that fails does not stop the others."""
     require_range(0.01, 240, fps=request.fps)
     require_range(1, batch_size=request.batch_size)
+    require_range(8, 4096, size=request.size)
     layout.require_extractable(request.fps)
     every_video = layout.videos()
     raise_problems(layout.problems)

@@ -14,7 +14,8 @@ import torch
 
 from ...errors import InputError, first_line, require_range
 from .decoding import inspect_footage, read_pictures, sample_windows
-from .encoders import Encoder
+from .encoders import Encoder, FindClass, load_encoder, weights_digest
+from .picture_array import read_picture_array
 from .pictures import HDR, Picture, Scaler, can_convert_hdr
 from .preprocessing import Preprocessing
 
@@ -52,10 +53,11 @@ class Window:
 
 
 class Source(NamedTuple):
-    """A video file, or a folder of images with its frame rate."""
+    """A video file, a folder of images with its frame rate, or an HDF5 file with the name of an array of pictures."""
 
     path: Path
     folder_fps: float | None = None
+    array: str | None = None
 
 
 class Rows(NamedTuple):
@@ -127,6 +129,20 @@ class Pipeline:
         precision = extraction.get("precision", "float16" if device.type == "cuda" else "float32")
         converts_hdr = extraction.get("converts_hdr", False)
         return cls(encoder, preprocessing, window, extraction["fps"], device, batch_size, precision, converts_hdr)
+
+    @classmethod
+    def of_extraction(cls, extraction: dict[str, Any], device: torch.device, find_class: FindClass) -> "Pipeline":
+        """`recorded`, with the encoder and the weights that the `extraction` names."""
+        weights = Path(extraction["weights"]) if extraction["weights"] else None
+        if weights_digest(weights) != extraction["weights_sha256"]:
+            raise InputError(f"{weights}: has changed since the training features were extracted. Restore it.")
+        return cls.recorded(load_encoder(extraction["encoder"], weights, find_class), extraction, device)
+
+    def to(self, device: torch.device) -> "Pipeline":
+        if device != self.device:
+            self.encoder.to(device)
+            self.device = device
+        return self
 
     def settings(self) -> dict[str, Any]:
         """For `recorded`."""
@@ -272,8 +288,13 @@ class _Decoders:
                     )
                 self._put(end)
 
+    def _pictures(self, source: Source) -> Generator[Picture, None, None]:
+        if source.array:
+            return read_picture_array(source.path, source.array, self._pipeline.fps)
+        inspect_footage(source.path, source.folder_fps, self._pipeline.fps, quickly=True)
+        return read_pictures(source.path, source.folder_fps, self._threads_each)
+
     def _decode(self, place: int, source: Source) -> End:
-        inspect_footage(*source, rate=self._pipeline.fps, quickly=True)
         times = array.array("d")
         curves = set()
 
@@ -285,7 +306,7 @@ class _Decoders:
                 curves.add(picture.frame.color_trc)
                 yield picture
 
-        with closing(read_pictures(*source, threads=self._threads_each)) as pictures:
+        with closing(self._pictures(source)) as pictures:
             for crops in self._pipeline.crops(timed(pictures)):
                 self._put(_Crops(place, crops))
         return End(place, np.array(times), hdr=next((HDR[curve] for curve in curves if curve in HDR), None))

@@ -131,7 +131,7 @@ def write_features(videos: Sequence[Video], folder: FeatureFolder, pipeline: Pip
     """Returns why those that failed did."""
     with (
         closing(_Writers(videos, folder)) as writers,
-        closing(pipeline.run([Source(video.footage, video.fps) for video in videos])) as events,
+        closing(pipeline.run([Source(video.footage, video.fps, video.array) for video in videos])) as events,
         progress(total=len(videos), desc="Extracting", unit="video", delay=0, leave=True) as bar,
     ):
         for event in events:

@@ -26,7 +26,12 @@ from .run import Run
 _OURS_BY_PACKAGE: dict[str, dict[str, Any]] = {
     "ce4l_avalanche.experiment": {"Run": Run},
     "ce4l_avalanche.engine": {"Recipe": Recipe, "Annealing": Annealing},
-    "ce4l_avalanche.benchmarks": {"Acceleration": Acceleration, **benchmarks.BUILT_IN, **streams.BUILT_IN},
+    "ce4l_avalanche.benchmarks": {
+        "Acceleration": Acceleration,
+        "MetaWorld": benchmarks.MetaWorld,
+        **benchmarks.BUILT_IN,
+        **streams.BUILT_IN,
+    },
     "ce4l_avalanche.evaluation": {"WandBLogger": WandBLogger},
     "ce4l_avalanche.training": training.BUILT_IN,
     "ce4l_avalanche.models": heads.BUILT_IN,

@@ -13,7 +13,6 @@ import torch
 from ...benchmarks import Benchmark, NewInput
 from ...data.features.containers import SUFFIXES, UNNAMED_ARRAY, open_features, require_finite
 from ...data.records import FeatureFile, Reading
-from ...data.video.encoders import load_encoder, weights_digest
 from ...data.video.pipeline import Pipeline, Source
 from ...engine.randomness import aside
 from ...errors import InputError, require_choice, require_range
@@ -84,12 +83,7 @@ class TrainedRun:
     @cached_property
     def _pipeline(self) -> Pipeline:
         """The encoder, preprocessing and window of the training features."""
-        extraction = self.info["extraction"]
-        weights = Path(extraction["weights"]) if extraction["weights"] else None
-        if weights_digest(weights) != extraction["weights_sha256"]:
-            raise InputError(f"{weights}: has changed since the training features were extracted. Restore it.")
-        encoder = load_encoder(extraction["encoder"], weights, self._find_encoder)
-        return Pipeline.recorded(encoder, extraction, self.device)
+        return Pipeline.of_extraction(self.info["extraction"], self.device, self._find_encoder)
 
     def _find_encoder(self, module: str, name: str) -> object:
         return self._names.find_to_call(f"{module}.{name}", self._path)
@@ -103,6 +97,8 @@ class TrainedRun:
         return self._pipeline
 
     def read(self, files: Files, fps: float | None) -> list[NewInput]:
+        if self.info.get("acts"):
+            raise InputError("A policy acts on observations, and not on files. In Python, use load_run(RUN).policy().")
         require_range(0.01, fps=fps)
         paths = [user_path(file) for file in ([files] if isinstance(files, str | Path) else files)]
         if self.info.get("reads_video"):
@@ -162,6 +158,10 @@ class TrainedRun:
     def live(self) -> Live:
         """For segmentation with a lookahead: an object with `reset()`, `step(row)` and `finish()`."""
         return Live(self)
+
+    def policy(self) -> Any:
+        """For imitation: an object with `reset(instruction)`, `step(observations)` and `finish()`."""
+        return self.scenario.policy_from(self.model, self.info, lambda: self.pipeline_for(self.folder))
 
     def learner(self, verb: str) -> Learner:
         self._learner = self._learner or Learner(self, verb)

@@ -140,7 +140,8 @@ def teach(learner: Learner, label: str | None, inputs: Sequence[NewInput], table
     for lesson, sample in zip(lessons, samples, strict=True):
         if sample.rows in known:
             raise InputError(
-                f"{lesson.new.path}: has been learned already, or is given twice. To relabel it, forget it first."
+                f"{lesson.new.path}: has been learned already, or is given twice. "
+                "To relabel it, forget it first, if this run can forget."
             )
         if not lesson.x.isfinite().all():
             raise InputError(f"{lesson.new.path}: its features are not numbers.")

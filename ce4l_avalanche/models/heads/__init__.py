@@ -4,6 +4,7 @@ from .asformer import ASFormer
 from .attentive_probe import AttentiveProbe
 from .edtcn import EDTCN
 from .linear_probe import LinearProbe
+from .mlp import MLP
 from .mstcn import MSTCN
 from .mstcn_plus import MSTCNPlus
 from .relation import RelationNetwork
@@ -16,7 +17,18 @@ BUILT_IN = {
     "RelationNetwork": RelationNetwork,
     "LinearProbe": LinearProbe,
     "AttentiveProbe": AttentiveProbe,
+    "MLP": MLP,
 }
 """By the names that gin files and stored runs use."""
 
-__all__ = ["BUILT_IN", "EDTCN", "MSTCN", "ASFormer", "AttentiveProbe", "LinearProbe", "MSTCNPlus", "RelationNetwork"]
+__all__ = [
+    "BUILT_IN",
+    "EDTCN",
+    "MLP",
+    "MSTCN",
+    "ASFormer",
+    "AttentiveProbe",
+    "LinearProbe",
+    "MSTCNPlus",
+    "RelationNetwork",
+]

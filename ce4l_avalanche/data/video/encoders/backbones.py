@@ -101,6 +101,6 @@ def load_backbone(name: str, weights: Path | None) -> Backbone:
     if isinstance(encoder, VideoMAEv2Encoder):
         return VideoMAEv2(encoder)
     raise InputError(
-        f"{name} is no plain ViT, so prompts have no place in it. Use it with `ce4l extract`, or choose one that "
+        f"{name} is no plain ViT, as a backbone must be. Use it with `ce4l extract`, or choose one that "
         "docs/backbones.md lists."
     )

@@ -1,0 +1,96 @@
+"""The scorer that lets the policy act in a simulator."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from ...data.demonstrations import Start
+from ...errors import InputError
+from ...evaluation.episodes import Episode, clare_summary
+from ...evaluation.scoring import Outcome
+from .policy import Policy
+from .simulator import STARTS, Observation, Simulator
+
+MAX_EPISODES = 10_000
+KEPT_TASKS = 10
+"""The environments of so many tasks are kept, since making one can take longer than an episode."""
+
+
+class RollOuts:
+    """Plays each `Start` among some `items`. Every method with one `seed` gets the same starts.
+
+    :param policy_of: makes a model into a policy.
+    :param instructions: by task.
+    :param side_by_side: how many episodes share a pass through the encoder and the model.
+    """
+
+    unit = "start"
+    summarise = staticmethod(clare_summary)
+
+    def __init__(
+        self,
+        simulator: Simulator,
+        items: Sequence[Any],
+        policy_of: Callable[[nn.Module], Policy],
+        instructions: Mapping[str, str],
+        seed: int,
+        side_by_side: int,
+    ) -> None:
+        self._simulator = simulator
+        self._items = items
+        self._policy_of = policy_of
+        self._instructions = instructions
+        self._first_seed = int(np.random.default_rng(seed).integers(STARTS - MAX_EPISODES))
+        self._side_by_side = side_by_side
+        self._environment = functools.lru_cache(KEPT_TASKS * side_by_side)(lambda task, _place: simulator.make(task))
+
+    def _begin(self, start: Start, place: int) -> tuple[Any, Any]:
+        environment = self._environment(start.task, place)
+        seed = STARTS * (1 if start.split == "test" else 2) + self._first_seed + start.number
+        return environment, environment.reset(seed=seed)[0]
+
+    def first_sight(self, start: Start, views: Sequence[str], actions: int) -> Observation:
+        """What the policy will see at a `start`. The environment must take so many `actions` at a step."""
+        environment, observation = self._begin(start, 0)
+        if (shape := environment.action_space.shape) != (actions,):
+            raise InputError(f"The simulator takes actions {list(shape)}, and the demonstrations have [{actions}].")
+        return self._simulator.show(environment, observation, views)
+
+    def __call__(self, model: nn.Module, rows: Sequence[int]) -> list[Outcome]:
+        starts = [item for row in rows if isinstance(item := self._items[row], Start)]
+        policy, episodes = self._policy_of(model), []
+        for task in dict.fromkeys(start.task for start in starts):
+            own = [start for start in starts if start.task == task]
+            for first in range(0, len(own), self._side_by_side):
+                episodes += self._play(policy, own[first : first + self._side_by_side])
+        return [(episode, None) for episode in episodes]
+
+    def _play(self, policy: Policy, starts: Sequence[Start]) -> list[Episode]:
+        """An episode ends at its first success. The first of each task keeps the pictures that the policy saw."""
+        environments, observations = map(list, zip(*map(self._begin, starts, range(len(starts))), strict=True))
+        episodes = [Episode() for _ in starts]
+        under_way, views = set(range(len(starts))), policy.senses.cameras
+        policy.reset(self._instructions[starts[0].task])
+        for _ in range(self._simulator.steps):
+            seen: list[Observation | None] = [None] * len(starts)
+            for place in sorted(under_way) if policy.looks else ():
+                seen[place] = sight = self._simulator.show(environments[place], observations[place], views)
+                if starts[place].number == 0:
+                    episodes[place].film.append(np.concatenate([sight[view] for view in views], 1))
+            actions = policy.step(seen)
+            for place in sorted(under_way):
+                environment, episode = environments[place], episodes[place]
+                action = actions[place].clip(environment.action_space.low, environment.action_space.high)
+                observations[place], _, terminated, truncated, info = environment.step(action)
+                if "success" not in info:
+                    raise InputError('The simulator\'s environment must set info["success"] at every step.')
+                episode.success, episode.steps = bool(info["success"]), episode.steps + 1
+                if episode.success or terminated or truncated:
+                    under_way.remove(place)
+            if not under_way:
+                break
+        policy.finish()
+        return episodes
