@@ -137,6 +137,8 @@ class Streamed(CLScenario):
         train_first = {"train": self.rows["train"]} | self.rows
         train, *others = avalanche_streams(train_first, self.items, self.samples, self.sample_class)
         train.benchmark = self
+        for task in train:  # An online stream's pieces lead back to these.
+            task.benchmark = self
         if self.design.later_views:
             names = pair_names(self.items, self.training_rows(), self.shows)
             for experience in train:

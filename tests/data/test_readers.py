@@ -132,7 +132,8 @@ def test_damage_stops_a_run_before_training_and_shows_in_check(own, tmp_path, ce
 
 def test_check_finds_everything_in_one_pass(own, ce4l):
     report = ce4l("check", own)
-    assert "18 videos" in report and "cannot run" not in report and report.count("can run") == 12
+    assert "18 videos" in report and report.count("can run") == 12
+    assert report.count("cannot run") == report.count("imitation: cannot run") == 1
     (own / "pairs.csv").unlink()
     assert "pairs.csv is missing. Add it" in ce4l("check", own)
     DAMAGE["nan"][0](own)

@@ -10,6 +10,7 @@ from avalanche.core import SupervisedPlugin
 from avalanche.training import JointTraining, Naive
 from avalanche.training import plugins as stock
 from pytest import approx
+from small_pictures import timm_binds, write_images
 from torch import nn
 from torch.nn import functional as F
 from torch.utils.data import DataLoader
@@ -221,8 +222,11 @@ def test_every_shipped_method_runs_from_the_command_line(any_gpu, even_data, tmp
         "--bind=Acceleration.resident=True",
         *["--bind=RanPACPlugin.size=64"] * (method == "ranpac"),
     ]
-    ce4l(*run_arguments("qa" if method == "afd" else "recognition", method, even_data, tmp_path, *more, epochs=1))
-    found = results(tmp_path)
+    data = even_data
+    if method in ("lora", "vista_prompt", "l2p_prompt", "dualprompt", "coda_prompt"):
+        data, more = write_images(tmp_path / "data", range(4)), ["--device=cuda", *timm_binds(tmp_path)]
+    ce4l(*run_arguments("qa" if method == "afd" else "recognition", method, data, tmp_path / "run", *more, epochs=1))
+    found = results(tmp_path / "run")
     assert found["cost"]["device"] != "cpu" and found["headline"]["value"] is not None
 
 

@@ -113,7 +113,7 @@ def test_what_the_figures_show(runs):
 
     point = figures["storage"].axes[0].containers[place("storage", "ER")].lines[0]
     assert point.get_xdata()[0] == approx(
-        np.mean([results(runs / f"er{n}")["cost"]["storage_floats"] for n in (0, 1)]) / 1e6
+        np.mean([results(runs / f"er{n}")["cost"]["storage_bytes"] for n in (0, 1)]) / 1e6
     )
     bar = figures["classes"].legends[0].legend_handles[place("classes", "ER")]
     assert line.get_color() == point.get_color() == bar.get_facecolor()
@@ -149,7 +149,7 @@ def test_the_page_in_a_browser(runs, tmp_path, ce4l):
             page.set_viewport_size({"width": width, "height": height})
             page.goto((out / "index.html").as_uri())
             (table,) = page.locator("table:visible").all()
-            assert set(table.locator("tbody th").all_inner_texts()) == {"ER", "VISTA*", "Horizon*", "Label only"}
+            assert set(table.locator("tbody th").all_inner_texts()) == {"ER*", "VISTA*", "Horizon*", "Label only"}
             box = table.bounding_box()
             assert box["y"] + box["height"] < height and "has the best Acc" in page.locator(".verdict").inner_text()
             score = table.locator("td").first.bounding_box()

@@ -118,3 +118,9 @@ def test_the_option_resumes_and_grows(data, own, tmp_path, ce4l):
     assert min(results(tmp_path / "new")["scores"]["test_ego"]["top1"]["matrix"][-1]) > 60
     assert len(load_run(tmp_path / "new").model.slot.readouts) == 3
     assert "has none" in ce4l(*run_arguments("skill", "vista", data, tmp_path / "skill", option), code=2)
+
+
+def test_an_online_stream_keeps_the_seed_of_its_random_features(turned):
+    strategy = make(Horizon, benchmark := SCENARIOS["recognition"](turned, seed=3, online=24), size=16)
+    strategy.train(benchmark.train_stream[0])
+    assert strategy.model.slot.arguments["seed"] == 3

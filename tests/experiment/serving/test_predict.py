@@ -24,7 +24,9 @@ def test_segments_match_the_runs_own_score_without_the_training_data(own, tmp_pa
     shutil.rmtree(own)
     ce4l("predict", tmp_path / "run", new, "--out", tmp_path / "out")
     header, *rows = read_csv(tmp_path / "out/t0_ego2.segments.csv")
-    assert header == ["start", "end", "start_row", "end_row", "label"] and float(rows[-1][1]) == len(truth) / 2
+    assert (
+        header == ["start", "end", "start_row", "end_row", "label", "unknown"] and float(rows[-1][1]) == len(truth) / 2
+    )
     assert "'=1+1" in [row[4] for row in rows]
     guessed = [row[4].lstrip("'") for row in rows for _ in range(int(row[2]), int(row[3]))]
     assert 100 * np.mean(np.array(guessed) == truth) == approx(

@@ -132,8 +132,10 @@ def test_a_grid_knows_its_runs_and_a_report_joins_them_with_new_ones(data, tmp_p
     assert "6 runs: 6 finished" in ce4l(*grid, 2, "--status")
     ce4l("report", folder)
     text = (folder / "report/report.md").read_text("utf-8")
-    pooled = [results(run)["scores"]["test"]["top1"]["pooled"] for run in folder.glob("*/er_ace/all/*")]
-    assert text.count("\n## ") == 1 and f"| ER-ACE | {np.mean(pooled):.1f} ± {np.std(pooled):.1f} |" in text
+    pooled = [results(run)["scores"]["test"]["top1"]["pooled"] for run in folder.glob("*/ncm/all/*")]
+    assert text.count("\n## ") == 1 and f"| NCM | **{np.mean(pooled):.1f} ± {np.std(pooled):.1f}** |" in text
+    # ER-ACE's default has changed, so the new seed is not averaged with the stored ones.
+    assert len(pooled) == 3 and all(f"| ER-ACE (mask\\_unseen={value})" in text for value in (True, False))
 
 
 def test_one_report_of_them_all(tmp_path, ce4l):
