@@ -95,7 +95,12 @@ RIDGE = Row("Horizon, `readout='ridge'`", "horizon", ["HorizonPlugin.readout='ri
 ER = Row("ER", "er")
 VISTA = Row("VISTA", "vista")
 NEW_CLASSES = Row("VISTA, `new_classes`", "vista", ["VISTAPlugin.new_classes=True"])
-REPLAY = [ER, Row("DER++", "derpp"), Row("ER-ACE", "er_ace"), Row("Balanced ER", "balanced_er")]
+REPLAY = [
+    ER,
+    Row("DER++", "derpp"),
+    Row("ER-ACE, `mask_unseen`", "er_ace", ["ERACEPlugin.mask_unseen=True"]),
+    Row("Balanced ER", "balanced_er"),
+]
 NO_REPLAY = [
     Row("Fine-tuning", "finetune"),
     Row("EWC", "ewc"),
@@ -188,7 +193,7 @@ TABLES = {
     ),
     "gtea": Table(
         SPLITS[:1],
-        [*(row._replace(binds=SHORT) for row in (JOINT, *REPLAY, *NO_REPLAY)), HORIZON],
+        [*(row._replace(binds=[*row.binds, *SHORT]) for row in (JOINT, *REPLAY, *NO_REPLAY)), HORIZON],
         POOLED | {"Forgetting (Acc)": at("acc", "forgetting")},
     ),
     "nucla": Table(
