@@ -29,10 +29,7 @@ MAX_SIDE = 2048
 def _open(choice: BackboneChoice, weights: str | None) -> Backbone:
     with aside(seed=0):
         if isinstance(choice, str):
-            try:
-                return load_backbone(choice, None if weights is None else Path(weights))
-            except InputError as error:  # The loaders speak of the option of `ce4l extract`.
-                raise InputError(str(error).replace("--weights FILE", "ContinualRecognition.weights")) from None
+            return load_backbone(choice, None if weights is None else Path(weights))
         if weights is not None:
             raise InputError("weights is for a backbone that is given by name. A class of yours loads its own.")
         backbone = choice() if callable(choice) and not isinstance(choice, torch.nn.Module) else None

@@ -173,7 +173,7 @@ def test_bad_input_is_refused_before_training(cifar, data, tmp_path):
         ({"backbone": Blockless}, "has no blocks"),
         ({"backbone": SmallViT()}, "without brackets"),
         ({"backbone": "timm/test_resnet", "weights": tmp_path / "resnet.pt"}, "no plain ViT"),
-        ({"backbone": "egovlpv2"}, "Give that with ContinualRecognition.weights"),
+        ({"backbone": "egovlpv2"}, "in a run ContinualRecognition.weights"),
         ({"image_size": 40}, "cannot take 40 x 40"),
         ({"augment": [v2.CenterCrop(8)]}, "changes them"),
         ({"augment": [v2.RandomHorizontalFlip]}, "v2 transforms"),

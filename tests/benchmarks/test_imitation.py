@@ -214,6 +214,21 @@ def test_a_run_goes_on_with_a_new_task_and_acts_without_its_data(run, ce4l, demo
     )
 
 
+def test_a_run_goes_on_without_an_old_file_and_never_tests_on_what_it_learned(ce4l, text_model, tmp_path):
+    demos = extract(toy_robot.write_demonstrations(tmp_path / "demos", ["away", "to"], count=10))
+    binds = f"--bind=ContinualImitation.text_model={text_model!r}", "--bind=ContinualImitation.states=['ee_pos']"
+    ce4l(*run_arguments("imitation", "horizon", demos, tmp_path / "first", *binds))
+    again = "run", f"--from={tmp_path}/first", f"--data={demos}"
+    extract(toy_robot.write_demonstrations(demos, ["up"], count=10))
+    with h5py.File(demos / "to_demo.hdf5", "a") as file:
+        del file["data/demo_9"]  # The last one that was trained on would now be the test.
+    printed = ce4l(*again, f"--out={tmp_path}/shorter")
+    assert "are not scored: to/demo_8" in printed and printed.count("to_demo.hdf5 has changed") == 1
+    (demos / "to_demo.hdf5").unlink()
+    ce4l(*again, f"--out={tmp_path}/second")
+    assert results(tmp_path / "second")["tasks"] == ["away", "to", "up"]
+
+
 @pytest.mark.slow
 def test_compare_tunes_on_starts_of_its_own(ce4l, demos, binds, tmp_path, in_process):
     options = "--scenario=imitation", "--methods", "finetune", "horizon", "--seeds=0", "--epochs=1", "--tune=2"
@@ -244,7 +259,7 @@ class Blurred(Toy):
         ({"later_views": "ego"}, "same cameras"),
         ({"simulator": Toy}, "with the brackets"),
         ({"simulator": Blurred()}, r"exo is \[4, 4, 3\] of uint8.*\[8, 8, 3\]"),
-        ({"text_model": "/nowhere"}, "Cannot load the text model"),
+        ({"text_model": "/nowhere"}, "Cannot load the language model"),
         ({"data": None}, "ce4l record"),
     ],
 )

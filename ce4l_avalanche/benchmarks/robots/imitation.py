@@ -137,8 +137,8 @@ class ContinualImitation(Benchmark):
             raise InputError(f"The earlier run sensed {before}, and this one would sense {asdict(senses)}.")
         return senses
 
-    def _read_layout(self) -> Records[Any]:
-        return read_steps(self.layout, self.episodes if self.simulator else None)
+    def read(self, layout: Layout) -> Records[Any]:
+        return read_steps(layout, self.episodes if self.simulator else None)
 
     def _plan(self, records: Records[Any]) -> None:
         """A sample has all the cameras, so the views choose no samples."""
@@ -194,9 +194,11 @@ class ContinualImitation(Benchmark):
 
     def guess(self, train: list[int], rows: list[int]) -> list[Outcome]:
         """The task's median chunk. It is not rolled out."""
+        if self.simulator:
+            return []
         targets = to_numpy(self.samples.targets)
         median = np.median(targets[train], 0)
-        return [] if self.simulator else [(median, targets[row]) for row in rows]
+        return [(median, targets[row]) for row in rows]
 
     def kept_outcome(self, outcome: Outcome) -> Outcome:
         predicted, true = outcome

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,33 @@ from .simulator import STARTS, Observation, Simulator
 MAX_EPISODES = 10_000
 KEPT_TASKS = 10
 """The environments of so many tasks are kept, since making one can take longer than an episode."""
+
+
+@dataclass
+class _Playing:
+    """An episode while it runs."""
+
+    environment: Any
+    observation: Any
+    filmed: bool
+    episode: Episode = field(default_factory=Episode)
+    over: bool = False
+
+    def look(self, simulator: Simulator, views: Sequence[str]) -> Observation:
+        sight = simulator.show(self.environment, self.observation, views)
+        if self.filmed:
+            self.episode.film.append(np.concatenate([sight[view] for view in views], 1))
+        return sight
+
+    def act(self, action: np.ndarray) -> None:
+        """An episode ends at its first success."""
+        allowed = self.environment.action_space
+        self.observation, _, terminated, truncated, info = self.environment.step(action.clip(allowed.low, allowed.high))
+        if "success" not in info:
+            raise InputError('The simulator\'s environment must set info["success"] at every step.')
+        self.episode.success = bool(info["success"])
+        self.episode.steps += 1
+        self.over = self.episode.success or terminated or truncated
 
 
 class RollOuts:
@@ -69,28 +97,18 @@ class RollOuts:
         return [(episode, None) for episode in episodes]
 
     def _play(self, policy: Policy, starts: Sequence[Start]) -> list[Episode]:
-        """An episode ends at its first success. The first of each task keeps the pictures that the policy saw."""
-        environments, observations = map(list, zip(*map(self._begin, starts, range(len(starts))), strict=True))
-        episodes = [Episode() for _ in starts]
-        under_way, views = set(range(len(starts))), policy.senses.cameras
+        """The first episode of each task keeps the pictures that the policy saw."""
+        group = [_Playing(*self._begin(start, place), start.number == 0) for place, start in enumerate(starts)]
         policy.reset(self._instructions[starts[0].task])
         for _ in range(self._simulator.steps):
-            seen: list[Observation | None] = [None] * len(starts)
-            for place in sorted(under_way) if policy.looks else ():
-                seen[place] = sight = self._simulator.show(environments[place], observations[place], views)
-                if starts[place].number == 0:
-                    episodes[place].film.append(np.concatenate([sight[view] for view in views], 1))
-            actions = policy.step(seen)
-            for place in sorted(under_way):
-                environment, episode = environments[place], episodes[place]
-                action = actions[place].clip(environment.action_space.low, environment.action_space.high)
-                observations[place], _, terminated, truncated, info = environment.step(action)
-                if "success" not in info:
-                    raise InputError('The simulator\'s environment must set info["success"] at every step.')
-                episode.success, episode.steps = bool(info["success"]), episode.steps + 1
-                if episode.success or terminated or truncated:
-                    under_way.remove(place)
-            if not under_way:
+            seen = [
+                playing.look(self._simulator, policy.senses.cameras) if policy.looks and not playing.over else None
+                for playing in group
+            ]
+            for playing, action in zip(group, policy.step(seen), strict=True):
+                if not playing.over:
+                    playing.act(action)
+            if all(playing.over for playing in group):
                 break
         policy.finish()
-        return episodes
+        return [playing.episode for playing in group]

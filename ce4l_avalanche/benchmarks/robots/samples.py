@@ -1,7 +1,7 @@
 """The samples of imitation: the steps of demonstrations, and the starts of roll-outs."""
 
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -101,21 +101,28 @@ class PolicySamples(Samples):
         texts = {text: number for number, text in enumerate(dict.fromkeys(instructions))}
         self.words = torch.stack([senses.words(text) for text in texts])
         self.text_of = torch.tensor([texts[text] for text in instructions])
-        places: dict[Demonstration, dict[int, int]] = {}
+        self._read_steps(items, senses, chunk)
+        if first_sights is not None:
+            self.scenes[[isinstance(item, Start) for item in items]] = first_sights
+        self.width = self.scenes.shape[1] + self.words.shape[1]
+
+    def _read_steps(self, items: Sequence[Item], senses: Senses, chunk: int) -> None:
+        """Fill in `scenes` and `targets`, from one demonstration at a time."""
+        places: dict[Demonstration, list[int]] = defaultdict(list)
+        rows: dict[Demonstration, list[int]] = defaultdict(list)
         for place, item in enumerate(items):
             if isinstance(item, Step):
-                places.setdefault(item.demonstration, {})[place] = item.row
-        for number, (features, (found, rows)) in enumerate(zip(_features(places), places.items(), strict=True)):
-            scenes, chunks = senses.scene(features, found.states), torch.from_numpy(found.chunks(chunk))
+                places[item.demonstration].append(place)
+                rows[item.demonstration].append(item.row)
+        for number, (found, features) in enumerate(zip(places, _features(places), strict=True)):
+            scenes = senses.scene(features, found.states)
+            chunks = torch.from_numpy(found.chunks(chunk))
             if number == 0:
                 self.scenes = torch.zeros(len(items), scenes.shape[1])
                 self.targets = torch.zeros(len(items), chunks.shape[1])
-            self.scenes[list(rows)], self.targets[list(rows)] = scenes[list(rows.values())], chunks[list(rows.values())]
+            self.scenes[places[found]] = scenes[rows[found]]
+            self.targets[places[found]] = chunks[rows[found]]
             self._add_to_checksum(found, features.values())
-        self.is_start = [isinstance(item, Start) for item in items]
-        if first_sights is not None:
-            self.scenes[self.is_start] = first_sights
-        self.width = self.scenes.shape[1] + self.words.shape[1]
 
     def _add_to_checksum(self, found: Demonstration, features: Iterable[np.ndarray]) -> None:
         """Of all cameras and no start, so that runs with other views and seeds share a table."""

@@ -147,7 +147,7 @@ class FeatureFolder:
         if changes:
             notes.append(
                 f"{len(changes):,} videos differ from those that their features were extracted from: "
-                f"{some(changes)}. To bring them up to date, repeat the `ce4l extract` command"
+                f"{some(list(dict.fromkeys(changes)))}. To bring them up to date, repeat the `ce4l extract` command"
             )
         if hdr := [video.name for video, record in records.items() if record.stored.get("hdr")]:
             done = "were converted to ordinary colours"

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...errors import InputError, first_line
+from ...errors import InputError
+from .pretrained import load_pretrained, transformers_library
 
 TINY = "tiny"
 """Two random layers over bytes. It needs no download, and knows no language."""
@@ -16,14 +17,10 @@ class FrozenLanguageModel:
     """Not a module: its weights stay out of optimisers, checkpoints and the copies that teachers make."""
 
     def __init__(self, name: str) -> None:
-        try:
-            import transformers
-        except ImportError:
-            raise InputError('Video-language runs need transformers. Install it with: pip install ".[afd]"') from None
+        transformers = transformers_library()
         self.name = name
         self.model: Any
         self.tokenizer: Any
-        loader: Any = transformers.AutoModelForCausalLM
         if name == TINY:
             sizes: dict[str, Any] = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2}
             sizes |= {"vocab_size": 384, "num_attention_heads": 2, "initializer_range": 0.1}
@@ -32,22 +29,7 @@ class FrozenLanguageModel:
                 self.model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes))
             self.tokenizer = transformers.ByT5Tokenizer()
         else:
-            try:
-                with torch.random.fork_rng(devices=[]):
-                    self.model, report = loader.from_pretrained(
-                        name,
-                        dtype=torch.float32,
-                        use_safetensors=True,
-                        trust_remote_code=False,
-                        output_loading_info=True,
-                    )
-                self.tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-            except (OSError, ValueError) as error:
-                raise InputError(
-                    f"Cannot load the language model {name!r} ({first_line(error)}). Give a hub name or a folder."
-                ) from None
-            if report["missing_keys"]:
-                raise InputError(f"{name}: lacks weights, such as {min(report['missing_keys'])}. Download it again.")
+            self.model, self.tokenizer = load_pretrained(transformers.AutoModelForCausalLM, name)
         self.model.eval().requires_grad_(False)
         self.layers = list(getattr(self.model.base_model, "layers", ()))
         if not self.layers or not hasattr(getattr(self.layers[0], "self_attn", None), "q_proj"):

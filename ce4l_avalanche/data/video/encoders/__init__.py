@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ....errors import InputError, first_line
 from ....parts import parameters
-from .base import Encoder
+from .base import WEIGHTS_OPTION, Encoder
 from .hugging_face import HuggingFaceEncoder
 from .images import OpenClipEncoder, TimmEncoder
 from .published import EgoVLPv2Encoder, VideoMAEv2Encoder
@@ -71,12 +71,14 @@ def load_encoder(name: str, weights: Path | None = None, find_class: FindClass |
         if "trust_remote_code" in str(error):
             raise InputError(
                 f"{name} needs code from its hub, which is never run. Wrap the model in an Encoder of your own. "
-                "For VideoMAEv2, write videomaev2/vit_b with --weights FILE."
+                f"For VideoMAEv2, write videomaev2/vit_b with {WEIGHTS_OPTION}."
             ) from None
         if weights is not None or Path(model or name).is_dir():
             raise InputError(f"Cannot load {name} from {weights or 'its folder'}: {first_line(error)}") from None
         cure = (
-            "give its folder as hf/FOLDER" if library == "hf" else "give a state dict of this model with --weights FILE"
+            "give its folder as hf/FOLDER"
+            if library == "hf"
+            else f"give a state dict of this model with {WEIGHTS_OPTION}"
         )
         raise InputError(
             f"Cannot load the weights of {name} from their source ({first_line(error)}). "

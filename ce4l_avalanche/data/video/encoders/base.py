@@ -4,6 +4,8 @@ from torch import Tensor, nn
 
 from ..preprocessing import Preprocessing
 
+WEIGHTS_OPTION = "--weights FILE, or in a run ContinualRecognition.weights"
+
 
 class Encoder(nn.Module):
     """Turns pictures into one row of features, for `ce4l extract` and `ce4l predict`.

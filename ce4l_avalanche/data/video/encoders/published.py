@@ -8,12 +8,12 @@ from ....errors import InputError, require_choice
 from ....models.backbones import egovlpv2, videomaev2
 from ....weights import Weights
 from ..preprocessing import Preprocessing
-from .base import Encoder
+from .base import WEIGHTS_OPTION, Encoder
 
 
 def _weights(path: Path | None, network: str) -> Weights:
     if path is None:
-        raise InputError(f"{network} needs its authors' file. Give that with --weights FILE, as docs/video.md says.")
+        raise InputError(f"{network} needs its authors' file. Give that with {WEIGHTS_OPTION}, as docs/video.md says.")
     return Weights(path, network)
 
 
