@@ -316,7 +316,10 @@ class Benchmark(Streamed, Predicting):
         return model.parameters()
 
     def prediction_info(self) -> Info:
-        """All that `predict` needs once the data is gone, as JSON values. Add your own to it."""
+        """All that `predict` needs once the data is gone, as JSON values. Add your own to it.
+
+        Runs that differ in a dict under "inputs" can be neither continued nor merged.
+        """
         files = {span.file for span in self.items[0].spans()}
         videos = [item.video for item in self.items if hasattr(item, "video")] or self.layout.videos()
         rates = {video.rate for video in videos}

@@ -62,6 +62,7 @@ class Start(Item):
 
     video: Video
     number: int
+    instruction: str
 
     def spans(self) -> tuple[Span, ...]:
         return ()

@@ -95,8 +95,9 @@ def label_texts(item: Any, classes: Sequence[str]) -> list[str]:
             return [repr((classes[item.label] if classes else None, item.text))]
         case Window():
             return [repr([classes[label] for label in item.labels])]
-        case Step():
-            return [_text(item.demonstration.actions[item.row + 1])]
+        case Step(row=row, demonstration=shown):
+            states = tuple(values[row] for _, values in sorted(shown.states.items()))
+            return [_text((shown.instruction, states, shown.actions[row + 1]))]
         case Query():
             options = item.options if item.split == "train" else ()
             return [_text((item.question, item.answer, options, item.moment, item.steps, item.answers, item.moments))]

@@ -1,6 +1,7 @@
 """Robot imitation, on a toy whose right actions are known, and once in Meta-World."""
 
 import base64
+import functools
 import io
 import json
 import shutil
@@ -195,7 +196,7 @@ def test_a_run_goes_on_with_a_new_task_and_acts_without_its_data(run, ce4l, demo
     whole = run("horizon", out="whole")
     run("horizon", "--bind=Run.tasks=['away', 'to']", out="first")
     again = ["run", f"--from={tmp_path}/first", "--import=toy_robot", f"--data={demos}"]
-    assert "would sense" in ce4l(*again, "--views=ego", f"--out={tmp_path}/other", code=2)
+    assert "cameras: was ['ego', 'exo'], now ['ego']" in ce4l(*again, "--views=ego", f"--out={tmp_path}/other", code=2)
     ce4l(*again, f"--out={tmp_path}/second")
     entries = [found["scores"]["test_all"]["success"] for found in (whole, results(tmp_path / "second"))]
     assert entries[0]["matrix"][-1] == entries[1]["matrix"][-1] and entries[0]["auc"] == entries[1]["auc"]
@@ -227,6 +228,57 @@ def test_a_run_goes_on_without_an_old_file_and_never_tests_on_what_it_learned(ce
     (demos / "to_demo.hdf5").unlink()
     ce4l(*again, f"--out={tmp_path}/second")
     assert results(tmp_path / "second")["tasks"] == ["away", "to", "up"]
+
+
+def test_a_new_instruction_for_an_old_task_is_not_forgetting(run, ce4l, demos, tmp_path):
+    for method in ("horizon", "er"):
+        run(method, "--bind=Run.tasks=['away', 'to']", out=method, epochs=1)
+    changed = shutil.copytree(demos, tmp_path / "changed")
+    with h5py.File(changed / "to_demo.hdf5", "a") as file:
+        file["data"].attrs["problem_info"] = json.dumps({"language_instruction": "up away"})
+    again = "--import=toy_robot", f"--data={changed}", f"--out={tmp_path}/second"
+    assert "replays the training samples of to" in ce4l("run", f"--from={tmp_path}/er", *again, code=2)
+    assert "its earlier scores are dropped" in ce4l("run", f"--from={tmp_path}/horizon", *again)
+
+
+def test_only_policies_with_the_same_inputs_merge(run, ce4l, demos, tmp_path):
+    run("horizon", "--bind=Run.tasks=['away']", "--views=ego", out="first")
+    others = {"same": "--views=ego", "cameras": "--views=exo", "chunk": "--bind=ContinualImitation.chunk=3"}
+    for name, option in others.items():
+        run("horizon", "--bind=Run.tasks=['to']", option, out=name)
+        merge = "merge", tmp_path / "first", tmp_path / name, "--import=toy_robot", f"--out={tmp_path}/merged_{name}"
+        assert (f"{name}: was" in ce4l(*merge, code=0 if name == "same" else 2)) == (name != "same")
+    forget = "forget", tmp_path / "merged_same", f"--data={demos}", "--where=task=to", "--import=toy_robot"
+    assert "cannot forget" in ce4l(*forget, f"--out={tmp_path}/less", code=2)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "value", "message"),
+    [
+        (Point, "step", lambda *_: (0, 0, False, False, {"success": {"task": False}}), "to True or False"),
+        (Point, "step", lambda *_: (0, 0, False, False, {}), "to True or False"),
+        (Point, "step", lambda *_: (0, 0, False, {}), "terminated, truncated and info"),
+        (Toy, "make", functools.cache(lambda _, task: Point(task)), "one environment twice"),
+        (Toy, "steps", 0, "steps is 0"),
+    ],
+)
+def test_a_simulator_that_breaks_its_contract_is_refused(imitation, monkeypatch, owner, name, value, message):
+    monkeypatch.setattr(owner, name, value)
+    with pytest.raises(InputError, match=message):
+        imitation(simulator=Toy())
+
+
+def test_a_reset_that_ignores_its_seed_is_noted(imitation, monkeypatch):
+    assert not any("looks the same" in note for note in imitation(simulator=Toy()).notes)
+    monkeypatch.setattr(Point, "reset", lambda point, seed, reset=Point.reset: reset(point, 0))
+    assert any("looks the same" in note for note in imitation(simulator=Toy()).notes)
+
+
+def test_a_misnamed_file_is_not_passed_over(imitation, demos, tmp_path):
+    folder = shutil.copytree(demos, tmp_path / "demos")
+    (folder / "up_demo.hdf5").rename(folder / "up_demo.h5")
+    with pytest.raises(InputError, match=r"up_demo\.h5: holds demonstrations"):
+        imitation(folder)
 
 
 @pytest.mark.slow

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property
-from typing import Any, Literal, Unpack
+from typing import Any, Literal, Unpack, cast
 
 import numpy as np
 import torch
@@ -132,10 +132,10 @@ class ContinualImitation(Benchmark):
                 if found.states[name].shape[1] != first.states[name].shape[1]:
                     raise InputError(f"{first.video.name} and {found.video.name} differ in the width of {name}.")
         widths = {name: first.states[name].shape[1] for name in self.states}
-        senses = Senses(sorted(asked), list(first.picture_size), widths, self.text_model)
-        if self.earlier and (before := self.earlier.info["senses"]) != asdict(senses):
-            raise InputError(f"The earlier run sensed {before}, and this one would sense {asdict(senses)}.")
-        return senses
+        return Senses(sorted(asked), list(first.picture_size), widths, self.text_model)
+
+    def load_only(self, *_: Any, **__: Any) -> None:
+        raise InputError("A policy cannot forget demonstrations. Remove them, and run it anew.")
 
     def read(self, layout: Layout) -> Records[Any]:
         return read_steps(layout, self.episodes if self.simulator else None)
@@ -153,8 +153,10 @@ class ContinualImitation(Benchmark):
     def as_scored(self, held_out: Records[Any]) -> Records[Any]:
         if not self.simulator:
             return held_out
-        items = starts((step.video for step in held_out.items), "val", self.episodes)
-        return Records(items, notes=["val is roll-outs from starts of its own, and the held-out demonstrations rest"])
+        items = starts((step.demonstration for step in held_out.items), "val", self.episodes)
+        return Records(
+            items, notes=["val is roll-outs from starts of its own, so the held-out demonstrations go unused"]
+        )
 
     @cached_property
     def _pipeline(self) -> Pipeline:
@@ -170,19 +172,23 @@ class ContinualImitation(Benchmark):
         """They also show, before training, that the simulator fits the demonstrations."""
         pipeline, actions = self._pipeline, self.layout.demonstrations()[0].actions.shape[1]
         todo, scenes = [item for item in items if isinstance(item, Start)], []
+        roll_outs.try_a_step(todo[0], actions)
         for first in range(0, len(todo), SIGHTS_AT_ONCE):
-            sights = [roll_outs.first_sight(s, self.senses.cameras, actions) for s in todo[first:][:SIGHTS_AT_ONCE]]
+            sights = [roll_outs.first_sight(start, self.senses.cameras) for start in todo[first:][:SIGHTS_AT_ONCE]]
             scenes.append(self.senses.observed(sights, pipeline))
-        return torch.cat(scenes)
+        seen = torch.cat(scenes)
+        if self.episodes > 1 and torch.allclose(seen[: self.episodes], seen[0], atol=1e-4):
+            self.notes.append(f"every start of {todo[0].task} looks the same. Does the simulator's reset use its seed?")
+        return seen
 
     def load(self, items: Sequence[Item]) -> PolicySamples:
-        of_task = {found.video.task: found.instruction for found in self.layout.demonstrations()}
         instructions = [
-            item.demonstration.instruction if isinstance(item, Step) else of_task[item.task] for item in items
+            item.instruction if isinstance(item, Start) else cast(Step, item).demonstration.instruction
+            for item in items
         ]
         sights = None
         if isinstance(self.simulator, Simulator):
-            self.scorer = RollOuts(self.simulator, items, self.policy, of_task, self.seed, self.side_by_side)
+            self.scorer = RollOuts(self.simulator, items, self.policy, self.seed, self.side_by_side)
             sights = self._first_sights(self.scorer, items)
         return PolicySamples(items, self.senses, self.chunk, instructions, sights)
 
@@ -207,7 +213,13 @@ class ContinualImitation(Benchmark):
         return {"action_error": action_error([predicted], [true])}, None
 
     def prediction_info(self) -> Info:
-        return super().prediction_info() | {"senses": asdict(self.senses), "chunk": self.chunk, "acts": True}
+        senses = asdict(self.senses)
+        inputs = senses | {"order of states": list(self.states), "chunk": self.chunk}
+        return super().prediction_info() | {"senses": senses, "chunk": self.chunk, "acts": True, "inputs": inputs}
+
+    @classmethod
+    def exported(cls, model: AdaptedModel, rows: Tensor, info: Info) -> Tensor:
+        raise InputError("A policy cannot be exported. Use load_run(RUN).policy().")
 
     @classmethod
     def policy_from(cls, model: AdaptedModel, info: Info, pipeline: Callable[[], Pipeline]) -> Policy:

@@ -59,6 +59,8 @@ class Senses:
                 given = "missing" if found is None else f"{list(found.shape)} of {found.dtype}"
                 wanted = f"{list(shape)} of uint8" if name in self.cameras else list(shape)
                 raise InputError(f"An observation's {name} is {given}. As in the demonstrations, it must be {wanted}.")
+            if name in self.states and not np.isfinite(found).all():
+                raise InputError(f"An observation's {name} has NaN or infinity.")
 
     def observed(self, observations: Sequence[Observation], pipeline: Pipeline) -> Tensor:
         """`scene` of new `observations`, whose pictures go the way that `ce4l extract` took the demonstrations'."""
@@ -116,9 +118,7 @@ class Policy:
         with evaluating(self.model):
             chunks = self.model(x.to(device)).cpu().unflatten(1, (self.chunk, -1))
         if not chunks.isfinite().all():
-            raise FloatingPointError(
-                "The policy's actions are not finite. Check the state, or lower the learning rate."
-            )
+            raise FloatingPointError("The policy's actions are not finite. Lower the learning rate.")
         actions = np.zeros((self.chunk, len(observations), chunks.shape[2]), np.float32)
         actions[:, list(under_way)] = chunks.transpose(0, 1).numpy()
         return actions

@@ -1,7 +1,7 @@
 """The scorer that lets the policy act in a simulator."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from torch import nn
 
 from ...data.demonstrations import Start
-from ...errors import InputError
+from ...errors import InputError, require_range
 from ...evaluation.episodes import Episode, clare_summary
 from ...evaluation.scoring import Outcome
 from .policy import Policy
@@ -39,9 +39,12 @@ class _Playing:
     def act(self, action: np.ndarray) -> None:
         """An episode ends at its first success."""
         allowed = self.environment.action_space
-        self.observation, _, terminated, truncated, info = self.environment.step(action.clip(allowed.low, allowed.high))
-        if "success" not in info:
-            raise InputError('The simulator\'s environment must set info["success"] at every step.')
+        result = self.environment.step(action.clip(allowed.low, allowed.high))
+        if len(result) != 5:
+            raise InputError("An environment's step must give observation, reward, terminated, truncated and info.")
+        self.observation, _, terminated, truncated, info = result
+        if not any(np.array_equal(info.get("success"), answer) for answer in (False, True)):
+            raise InputError(f'An environment must set info["success"] to True or False, not {info.get("success")!r}.')
         self.episode.success = bool(info["success"])
         self.episode.steps += 1
         self.over = self.episode.success or terminated or truncated
@@ -51,7 +54,6 @@ class RollOuts:
     """Plays each `Start` among some `items`. Every method with one `seed` gets the same starts.
 
     :param policy_of: makes a model into a policy.
-    :param instructions: by task.
     :param side_by_side: how many episodes share a pass through the encoder and the model.
     """
 
@@ -63,14 +65,12 @@ class RollOuts:
         simulator: Simulator,
         items: Sequence[Any],
         policy_of: Callable[[nn.Module], Policy],
-        instructions: Mapping[str, str],
         seed: int,
         side_by_side: int,
     ) -> None:
         self._simulator = simulator
         self._items = items
         self._policy_of = policy_of
-        self._instructions = instructions
         self._first_seed = int(np.random.default_rng(seed).integers(STARTS - MAX_EPISODES))
         self._side_by_side = side_by_side
         self._environment = functools.lru_cache(KEPT_TASKS * side_by_side)(lambda task, _place: simulator.make(task))
@@ -80,12 +80,19 @@ class RollOuts:
         seed = STARTS * (1 if start.split == "test" else 2) + self._first_seed + start.number
         return environment, environment.reset(seed=seed)[0]
 
-    def first_sight(self, start: Start, views: Sequence[str], actions: int) -> Observation:
-        """What the policy will see at a `start`. The environment must take so many `actions` at a step."""
+    def try_a_step(self, start: Start, actions: int) -> None:
+        """Refuse a simulator that breaks its contract. Its environment must take so many `actions` at a step."""
+        require_range(1, **{"The simulator's steps": self._simulator.steps})
         environment, observation = self._begin(start, 0)
         if (shape := environment.action_space.shape) != (actions,):
             raise InputError(f"The simulator takes actions {list(shape)}, and the demonstrations have [{actions}].")
-        return self._simulator.show(environment, observation, views)
+        if self._side_by_side > 1 and self._environment(start.task, 1) is environment:
+            raise InputError("The simulator's make() gave one environment twice. Make a new one at each call.")
+        _Playing(environment, observation, filmed=False).act(np.zeros(actions, np.float32))
+
+    def first_sight(self, start: Start, views: Sequence[str]) -> Observation:
+        """What the policy will see at a `start`."""
+        return self._simulator.show(*self._begin(start, 0), views)
 
     def __call__(self, model: nn.Module, rows: Sequence[int]) -> list[Outcome]:
         starts = [item for row in rows if isinstance(item := self._items[row], Start)]
@@ -99,7 +106,7 @@ class RollOuts:
     def _play(self, policy: Policy, starts: Sequence[Start]) -> list[Episode]:
         """The first episode of each task keeps the pictures that the policy saw."""
         group = [_Playing(*self._begin(start, place), start.number == 0) for place, start in enumerate(starts)]
-        policy.reset(self._instructions[starts[0].task])
+        policy.reset(starts[0].instruction)
         for _ in range(self._simulator.steps):
             seen = [
                 playing.look(self._simulator, policy.senses.cameras) if policy.looks and not playing.over else None

@@ -13,7 +13,7 @@ from ...data.audit.features import survey
 from ...data.demonstrations import Demonstration, Start, Step
 from ...data.features.containers import open_features
 from ...data.layout import Layout
-from ...data.records import Item, Records, Video
+from ...data.records import Item, Records
 from ...engine.loading import Samples
 from ...errors import InputError, raise_problems
 from .policy import Senses
@@ -38,14 +38,14 @@ def _require_alike(demonstrations: Sequence[Demonstration]) -> None:
             )
 
 
-def starts(videos: Iterable[Video], split: str, count: int) -> list[Item]:
-    """So many for each task of the `videos`."""
-    examples = {video.task: replace(video, split=split) for video in videos}
-    return [
-        Start(*video.place, replace(video, name=f"{task}/{split} start {number}"), number)
-        for task, video in examples.items()
-        for number in range(count)
-    ]
+def starts(demonstrations: Iterable[Demonstration], split: str, count: int) -> list[Item]:
+    """So many for each task. They are given the instruction of its last demonstration."""
+    items: list[Item] = []
+    for task, last in {found.video.task: found for found in demonstrations}.items():
+        for number in range(count):
+            video = replace(last.video, split=split, name=f"{task}/{split} start {number}")
+            items.append(Start(*video.place, video, number, last.instruction))
+    return items
 
 
 def read_steps(layout: Layout, episodes: int | None) -> Records[Item]:
@@ -62,7 +62,7 @@ def read_steps(layout: Layout, episodes: int | None) -> Records[Item]:
         records.items += [
             Step(*video.place, video, row, demonstration) for row in range(len(demonstration.actions) - 1)
         ]
-    records.items += starts((demonstration.video for demonstration in demonstrations), "test", episodes or 0)
+    records.items += starts(demonstrations, "test", episodes or 0)
     return records
 
 

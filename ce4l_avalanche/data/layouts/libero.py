@@ -23,11 +23,24 @@ def _files(root: Path) -> list[Path]:
     return [path for path in listing(root) if path.name.lower().endswith(ENDING)]
 
 
+def _require_none_misnamed(root: Path) -> None:
+    for path in sorted(set(listing(root)) - set(_files(root))):
+        if path.suffix.lower() in (".h5", ".hdf5") and h5py.is_hdf5(path):
+            with h5py.File(path) as file:
+                if "data/demo_0" in file:
+                    raise InputError(f"{path}: holds demonstrations. End its name with {ENDING}, or move it away.")
+
+
 def _instruction(path: Path, data: h5py.Group) -> str:
     """It may be in quotes, or be a list of its parts."""
-    parts = json.loads(data.attrs.get("problem_info", "{}")).get("language_instruction", "")
+    try:
+        parts = json.loads(data.attrs.get("problem_info", "{}")).get("language_instruction", "")
+    except (ValueError, AttributeError):
+        parts = ""
     if not (instruction := "".join(parts).strip('" ')):
-        raise InputError(f"{path}: the attribute problem_info of its group data has no language_instruction. Add one.")
+        raise InputError(
+            f"{path}: the attribute problem_info of its group data has no language_instruction. Add one, as JSON."
+        )
     return instruction
 
 
@@ -65,6 +78,8 @@ class LIBERO(Layout):
                 cameras[view] = Video(task, view, "train", name, features, footage=path, array=pictures.name)
         if not cameras:
             raise InputError(f"{path}, {episode}: has neither {' nor '.join(CAMERAS.values())} in obs.")
+        if len({group.file[video.array].shape for video in cameras.values()}) > 1:
+            raise InputError(f"{path}, {episode}: its cameras' pictures differ in size. Scale them to one.")
         return cameras
 
     def _episode(self, path: Path, data: h5py.Group, episode: str) -> Demonstration:
@@ -103,6 +118,7 @@ class LIBERO(Layout):
 
     @cached_property
     def _demonstrations(self) -> list[Demonstration]:
+        _require_none_misnamed(self.root)
         found = [demonstration for path in _files(self.root) for demonstration in self._read(path)]
         return sorted(found, key=lambda demonstration: (demonstration.recording or {}).get("place", 0))
 
@@ -113,4 +129,4 @@ class LIBERO(Layout):
         return [video for demonstration in self._demonstrations for video in demonstration.cameras.values()]
 
     def segments(self) -> Records[Segment]:
-        raise UnavailableError(f"{self.root}: holds a robot's demonstrations, which serve only imitation.")
+        raise UnavailableError(f"{self.root}: holds a robot's demonstrations, which serve only the scenario imitation.")

@@ -40,9 +40,9 @@ def _holds_a_buffer(state: Any) -> bool:
 
 
 def of_the_features(info: Any) -> dict[str, Any]:
-    """Where the weights lie, and the record's format, do not matter."""
+    """With a scenario's own `inputs`. Where the weights lie, and the record's format, do not matter."""
     extraction = info["extraction"] or {}
-    pictures = json.loads(json.dumps(info.get("pictures", {})))  # As it is stored.
+    pictures = json.loads(json.dumps(info.get("pictures", {}) | info.get("inputs", {})))  # As it is stored.
     known = [name for name in extraction if name not in ("weights", "format")]
     return {"width": info["model"].get("width"), **{name: extraction[name] for name in known}, **pictures}
 
