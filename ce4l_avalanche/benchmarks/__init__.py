@@ -14,7 +14,7 @@ from .robots.meta_world import MetaWorld
 from .robots.simulator import Simulator
 from .segmentation import ContinualSegmentation
 from .skill import ContinualSkill
-from .streams import ByClass, ByColumn, ByView, SiBlurry, Stream
+from .streams import ByClass, ByColumn, ByTime, ByView, SiBlurry, Stream
 from .video_language import ContinualVideoLanguage
 
 BUILT_IN: dict[str, type[Benchmark]] = {
@@ -34,6 +34,7 @@ __all__ = [
     "Benchmark",
     "ByClass",
     "ByColumn",
+    "ByTime",
     "ByView",
     "ClipSamples",
     "ContinualAnticipation",

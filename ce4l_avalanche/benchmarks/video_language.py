@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, Unpack
+from typing import Any, ClassVar, Literal, Unpack
 
 import numpy as np
 import torch
 from rapidfuzz.distance import Levenshtein
 from torch import Tensor
 
+from ..data.descriptions import described_queries
+from ..data.layout import Layout
 from ..data.questions import moment_question
 from ..data.records import Query, Records
 from ..errors import InputError, require_choice, require_range
@@ -87,6 +89,12 @@ class ContinualVideoLanguage(Benchmark):
     :param lr: the learning rate.
     :param attention_divisor: what the attention to the video adds to a layer is divided by this.
     :param start_tokens: begin a prompt as its tokenizer does, as with Llama's BOS token.
+    :param steered_layers: adapt only so many of the language model's last layers. What the others make of each text is
+        then computed once, and kept in up to 1 GB of memory. None adapts all.
+    :param centred_router: the router reads how a question differs from the first batch's. Otherwise it cannot tell
+        questions apart.
+    :param questions: for data that brings none: "labels" words them with the segments' labels, about clips of a few
+        segments. "descriptions" seeks a segment's `text` in its whole video, or names its task and asks for its label.
     :param options: those of `Benchmark`.
     """
 
@@ -116,10 +124,15 @@ class ContinualVideoLanguage(Benchmark):
         lr: float = 1e-3,
         attention_divisor: Choice[float] = 4.0,
         start_tokens: Choice[bool] = True,
+        steered_layers: Choice[int | None] = None,
+        centred_router: Choice[bool] = True,
+        questions: Literal["labels", "descriptions"] = "labels",
         **options: Unpack[StreamOptions],
     ) -> None:
         require_choice("answers", answers, NAMES)
+        require_choice("questions", questions, ("labels", "descriptions"))
         require_range(1, MAX_FRAMES, frames=frames)
+        require_range(1, steered_layers=steered_layers)
         require_range(1, max_tokens=max_tokens, hidden=hidden, top=top, experts=experts, rank=rank)
         require_range(rank, max_rank=max_rank)
         require_range(0.01, temperature=temperature, attention_divisor=attention_divisor)
@@ -129,6 +142,7 @@ class ContinualVideoLanguage(Benchmark):
         self.variant = {"answers": answers}
         self.lr = lr
         self._form = answers
+        self._questions = questions
         self._start_tokens = start_tokens
         self._max_tokens = max_tokens
         self._overlap_weight = overlap_weight
@@ -145,12 +159,19 @@ class ContinualVideoLanguage(Benchmark):
             "rank": rank,
             "cap": max_rank,
             "attention_divisor": attention_divisor,
+            "steered_layers": steered_layers,
+            "centred_router": centred_router,
         }
         super().__init__(data, **options)
 
     @classmethod
     def needs(cls, **variant: Any) -> Needs:
         return Needs(lambda layout: layout.queries(variant["answers"]))
+
+    def read(self, layout: Layout) -> Records[Any]:
+        if self._questions == "descriptions":
+            return described_queries(self._form, layout.segments())
+        return super().read(layout)
 
     def classes_taught(self, item: Query) -> list[int]:
         return [verb for narration in item.narrations for verb in narration.verbs]

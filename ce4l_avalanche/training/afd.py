@@ -64,6 +64,8 @@ class AFDPlugin(Method):
     :param threshold: the conflict below which no rank grows.
     :param probe_batches: how many batches give the gradient that the conflict is measured on.
     :param answer_tokens: how many tokens of the previous model's own answer the replay compares.
+    :param tolerance: for `confidence`, a span's start or end has the probability of all frames within this share of the
+        clip. One frame of many is seldom likely enough.
     """
 
     def __init__(
@@ -78,11 +80,12 @@ class AFDPlugin(Method):
         threshold: float = 0.05,
         probe_batches: int = 2,
         answer_tokens: int = 8,
+        tolerance: float = 0.1,
     ) -> None:
         require_range(
             0, affordance_weight=affordance_weight, consistency=consistency, replay_weight=replay_weight, growth=growth
         )
-        require_range(0, 1, confidence=confidence, threshold=threshold)
+        require_range(0, 1, confidence=confidence, threshold=threshold, tolerance=tolerance)
         require_range(1, questions=questions, probe_batches=probe_batches, answer_tokens=answer_tokens)
         require_range(0.01, temperature=temperature)
         super().__init__()
@@ -96,6 +99,7 @@ class AFDPlugin(Method):
         self.threshold = threshold
         self.probe_batches = probe_batches
         self.answer_tokens = answer_tokens
+        self.tolerance = tolerance
         self.teacher: Any = None
         self.memory: list[list[int]] = []
         """The tokens of past questions. No video and no answer is kept."""
@@ -155,6 +159,13 @@ class AFDPlugin(Method):
             return prompts.new_zeros(len(prompts), 1)
         return self.teacher.own_answers(video, prompts, self.answer_tokens)
 
+    def _top_probability(self, logits: Tensor) -> Tensor:
+        """[B, decisions, options] -> [B, decisions]"""
+        probabilities = logits.softmax(-1)
+        if self.teacher.form == "span" and (reach := round(self.tolerance * logits.shape[-1])):
+            probabilities = F.pad(probabilities, (reach, reach)).unfold(-1, 2 * reach + 1, 1).sum(-1)
+        return probabilities.amax(-1)
+
     def replay_loss(self, model: nn.Module, x: Asked) -> Tensor:
         """Old questions about half the batch's videos: the KL at each token of the answer, or each end of a span."""
         video = x.video[: -(-len(x.video) // 2)]
@@ -164,7 +175,7 @@ class AFDPlugin(Method):
             asked = Asked(video, prompts, self._to_follow(video, prompts))
             before = _choices(self.teacher, asked)
         real = torch.ones_like(before[..., 0]) if asked.answers is None else asked.answers != PAD
-        sure = (before.softmax(-1).amax(-1) * real).sum(1) / real.sum(1) >= self.confidence
+        sure = (self._top_probability(before) * real).sum(1) / real.sum(1) >= self.confidence
         student, teacher = ((logits / self.temperature).log_softmax(-1) for logits in (_choices(model, asked), before))
         divergence = F.kl_div(student, teacher, log_target=True, reduction="none").sum(-1)
         return self.temperature**2 * ((divergence * real).sum(1) / real.sum(1) * sure).mean()

@@ -14,12 +14,13 @@ from ce4l_avalanche.evaluation.scoring import score
 from ce4l_avalanche.experiment import CheckpointPlugin
 from ce4l_avalanche.experiment.store.checkpoint_file import read_checkpoint, write_checkpoint
 from ce4l_avalanche.models.language.frozen import FrozenLanguageModel
+from ce4l_avalanche.models.language.halves import Halves
 from ce4l_avalanche.models.language.model import Answers, Reply, span_loss, token_loss
 from ce4l_avalanche.models.language.spans import best_spans
 from ce4l_avalanche.training import AFD
 from ce4l_avalanche.training.afd import farthest_points, linear_cka, weak_alignment
 
-from helpers import SCENARIOS, make, run_arguments, run_stream, write_csv
+from helpers import SCENARIOS, SHRINK, make, results, run_arguments, run_stream, write_csv
 
 
 def after_one_task(data, scenario="qa", **options):
@@ -184,7 +185,12 @@ def test_a_checkpoint_of_the_first_release_keeps_its_ways(data, llama, tmp_path,
     assert ways == restored()[2] == (1, 4, 8)
     state = read_checkpoint(tmp_path / "saved")
     (_, method), *_ = state["plugins"]
-    del state["identity"]["conventions"], state["model"]["head.layers.0.divisor"], method["answer_tokens"]
+    del (
+        state["identity"]["conventions"],
+        state["model"]["head.layers.0.divisor"],
+        method["answer_tokens"],
+        state["identity"]["AFDPlugin.tolerance"],
+    )
     with monkeypatch.context() as patch:
         patch.setattr("ce4l_avalanche.experiment.store.checkpoint_file.FORMAT", 1)
         write_checkpoint(tmp_path / "saved", state)
@@ -261,5 +267,73 @@ def test_bad_queries(own, scenario, cells, message):
 def test_without_the_extra(data, tmp_path, ce4l, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     arguments = run_arguments("qa", "afd", data, tmp_path, "--bind=ContinualVideoLanguage.language_model='any'")
-    assert 'pip install ".[afd]"' in ce4l(*arguments, code=2)
+    assert 'pip install ".[hf]"' in ce4l(*arguments, code=2)
     ce4l(*run_arguments("recognition", "vista", data, tmp_path, epochs=1))
+
+
+@pytest.mark.parametrize("scenario", ["qa", "grounding"])
+def test_kept_lower_layers_give_what_the_whole_model_gives(data, scenario, monkeypatch):
+    benchmark = SCENARIOS[scenario](data, steered_layers=1)
+    cut, whole = benchmark.make_model().eval(), SCENARIOS[scenario](data).make_model().eval()
+    for parameter in cut.parameters():
+        parameter.data += 0.3 * torch.randn_like(parameter)
+    # The whole model's first layer is as it began, so it changes nothing.
+    whole.load_state_dict({k.replace("layers.0", "layers.1"): v for k, v in cut.state_dict().items()}, strict=False)
+    for dataset in (benchmark.train_stream[0].dataset, benchmark.test_ego_stream[0].dataset):
+        x, *_ = dataset.collate_fn([dataset[i] for i in range(6)])
+        first = cut(x)
+        assert first.texts == whole(x).texts and torch.allclose(first.logits, whole(x).logits, atol=1e-3)
+        with monkeypatch.context() as patch:
+            patch.setattr(cut.language.halves(1).lower, "forward", None)
+            assert torch.equal(cut(x).logits, first.logits)
+    with pytest.raises(InputError, match="has only 2 layers"):
+        SCENARIOS[scenario](data, steered_layers=3).make_model()
+
+
+def test_a_family_that_cannot_be_cut_is_refused():
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "vocab_size": 10}
+    sizes |= {"num_attention_heads": 2, "num_key_value_heads": 2, "initializer_range": 0.5}
+    assert len(Halves(transformers.Qwen2Model(transformers.Qwen2Config(**sizes)), 1).upper.layers) == 1
+    with pytest.raises(InputError, match="cannot be cut"):  # It scales what it is given.
+        Halves(transformers.GraniteModel(transformers.GraniteConfig(embedding_multiplier=12.0, **sizes)), 1)
+
+
+def test_the_router_reads_how_a_question_differs_from_the_first_batchs(data):
+    scheduler = SCENARIOS["qa"](data).make_model().head
+    first, later = torch.randn(2, 5, 64)
+    scheduler.asked(first)
+    assert torch.allclose(scheduler.asked(later), (later - first.mean(0)) / 8)
+    scheduler.load_state_dict(SCENARIOS["qa"](data, centred_router=False).make_model().head.state_dict())
+    assert torch.equal(scheduler.asked(later), later)
+
+
+def test_a_span_is_sure_if_its_frames_are_near_each_other(data):
+    plugin = after_one_task(data, "grounding")[0].method
+    near, far = [0.1, 0.2, 0.2, 0.2, 0.05, 0.05, 0.05, 0.05, 0.05, 0.05], [0.2, 0, 0] * 3 + [0.4]
+    logits = torch.tensor([[near, far]]).log()
+    assert plugin._top_probability(logits)[0].tolist() == approx([0.6, 0.4])
+    plugin.tolerance = 0
+    assert plugin._top_probability(logits)[0].tolist() == approx([0.2, 0.4])
+
+
+def test_questions_from_descriptions(own):
+    rows = [[0, 2, "cut", "Cut the leek"], [2, 3, "stir_in", "Stir"], [5, 6, "stir_in", "Stir"]]
+    table = [[video, *row] for video in ("t0_ego0", "t0_ego2") for row in rows]
+    write_csv(own / "segments.csv", [["video", "start", "end", "label", "text"], *table])
+    asked = SCENARIOS["qa"](own, questions="descriptions").items
+    assert [(q.question, q.answer, q.clip.start) for q in asked[:2]] == [
+        ("a: what is done?", "cut", 0),
+        ("a: what is done?", "stir in", 4),
+    ]
+    grounding = SCENARIOS["grounding"](own, questions="descriptions")
+    assert [(q.question, q.moment, q.clip.stop) for q in grounding.items] == [("When: Cut the leek?", (0, 4), None)] * 2
+    assert [len(query.narrations) for query in grounding.items] == [3, 0]
+    assert any(note.startswith("4 segments share their text") for note in grounding.notes)
+
+
+def test_compare_gives_the_baselines_the_frames(ce4l, data, tmp_path, in_process):
+    binds = [f"--bind={text}" for text in SHRINK["qa"]]
+    options = "--scenario=grounding", "--methods", "finetune", "afd", "--seeds=0", "--epochs=1", "--memory=none"
+    ce4l("compare", data, *options, *binds, f"--out={tmp_path}")
+    runs = (results(tmp_path / f"runs/none/{method}/all/seed0") for method in ("finetune", "afd"))
+    assert [run["settings"]["ContinualVideoLanguage.affordances"] for run in runs] == [False, True]

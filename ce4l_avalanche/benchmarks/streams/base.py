@@ -3,16 +3,15 @@
 import itertools
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
+from ...data.columns import Columns
 from ...data.records import Item, Records
 from ...errors import InputError, suggest
-
-ColumnsOf = Callable[[Item], Mapping[str, str]]
 
 
 def natural(name: str) -> list[str | int]:
@@ -83,7 +82,7 @@ class Stream:
         """
         return task_order(tasks, seed)
 
-    def assign(self, records: Records[Item], columns_of: ColumnsOf, seed: int) -> Records[Item]:
+    def assign(self, records: Records[Item], columns_of: Columns, seed: int) -> Records[Item]:
         """The records with each item in its task, and with `tasks` in training order.
 
         Write this in place of the other two if a sample's task depends on other samples.
@@ -106,6 +105,13 @@ class Stream:
         """The stream for a continued run. By default it is the same, and a task is known by its name.
 
         :param finished: the earlier run's tasks, each with the classes that it brought.
+        """
+        return self
+
+    def with_videos(self, finished: Mapping[str, Sequence[str]]) -> "Stream":
+        """Likewise, for a stream whose tasks would move with new data.
+
+        :param finished: the earlier run's tasks, each with its videos of all splits.
         """
         return self
 

@@ -9,10 +9,11 @@ from typing import Annotated
 
 import numpy as np
 
+from ...data.columns import Columns
 from ...data.records import Item, Records, Timeline
 from ...errors import InputError, require_range, some, suggest
 from ...roles import Role
-from .base import ColumnsOf, Stream
+from .base import Stream
 from .classes import numbers_first
 
 USUAL_TASKS = 5
@@ -130,7 +131,7 @@ class ByClass(Stream):
             return math.ceil(classes / USUAL_TASKS)
         return max(1, math.ceil((classes - self.first) / (USUAL_TASKS - 1)))
 
-    def assign(self, records: Records[Item], columns_of: ColumnsOf, seed: int) -> Records[Item]:
+    def assign(self, records: Records[Item], columns_of: Columns, seed: int) -> Records[Item]:
         require_classes(records, "ByClass")
         trained = sorted({label for item in records.items if item.split == "train" for label in item.class_ids()})
         groups = self._groups(records, [records.classes[label] for label in trained], seed)

@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated
 
+from ...data.columns import Columns
 from ...data.records import Item, Records
 from ...data.text.tables import column_name
 from ...errors import InputError, suggest
 from ...roles import Role
-from .base import ColumnsOf, Stream, chosen, natural, task_order
+from .base import Stream, chosen, natural, task_order
 
 
 class ByColumn(Stream):
@@ -42,7 +43,7 @@ class ByColumn(Stream):
             f"{suggest(self.name, columns)}"
         )
 
-    def assign(self, records: Records[Item], columns_of: ColumnsOf, seed: int) -> Records[Item]:
+    def assign(self, records: Records[Item], columns_of: Columns, seed: int) -> Records[Item]:
         if self.name == "task":
             named = {item.task for item in records.items}
             if records.ordered and seed == 0 and type(self).arrange is Stream.arrange:
@@ -79,7 +80,7 @@ class ByView(Stream):
     def arrange(self, tasks: list[str], seed: int) -> list[str]:
         return task_order(tasks, seed) if self.order is None else chosen("view", self.order, tasks, "ByView.order")
 
-    def assign(self, records: Records[Item], columns_of: ColumnsOf, seed: int) -> Records[Item]:
+    def assign(self, records: Records[Item], columns_of: Columns, seed: int) -> Records[Item]:
         views = {item.view for item in records.items}
         if len(views) < 2:
             raise InputError(f"ByView needs two views or more, and this scenario's data has only {min(views)}.")

@@ -28,6 +28,10 @@ class Earlier:
     missing: list[Path] = field(default_factory=list)
     """The files of old training samples that the method needs and that are gone. `kept` finds them."""
 
+    def videos_by_task(self) -> dict[str, list[str]]:
+        """Of all splits together."""
+        return {task: [name for names in self.videos.get(task, {}).values() for name in names] for task in self.tasks}
+
     def renumber(self, records: Records[Item]) -> Records[Item]:
         """The old classes keep their ids, and new ones follow."""
         return records.with_classes(list(dict.fromkeys([*self.info["classes"], *records.classes])))

@@ -135,7 +135,7 @@ def plan_streams(
         raise InputError(f"{source}: has the split {min(strange)!r}. Write train, val or test.")
     views = _training_views(records, source, design.views)
     later_views = views if design.later_views is None else _views(design.later_views, views, "later_views")
-    stream = design.stream.after(earlier.tasks) if earlier else design.stream
+    stream = design.stream.after(earlier.tasks).with_videos(earlier.videos_by_task()) if earlier else design.stream
     notes: list[str] = []
     usable = records
     if records.official and records.tasks and not design.has_own_tasks:

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import torch
 
+from ...data.columns import Columns
 from ...data.records import Item, Records
 from ...errors import InputError, require_range
-from .base import ColumnsOf, OnePass, Stream
+from .base import OnePass, Stream
 from .by_class import OTHERS, require_classes
 
 
@@ -70,7 +71,7 @@ class SiBlurry(Stream):
         blurry = [[*own[k:], *itertools.islice(pool, k)] for own, k in zip(blurry, moving, strict=True)]
         return [shuffled(first + second) for first, second in zip(disjoint, blurry, strict=True)]
 
-    def assign(self, records: Records[Item], columns_of: ColumnsOf, seed: int) -> Records[Item]:
+    def assign(self, records: Records[Item], columns_of: Columns, seed: int) -> Records[Item]:
         """A val or test sample belongs to the first task that has its class."""
         require_classes(records, "SiBlurry")
         training = [item for item in records.items if item.split == "train"]

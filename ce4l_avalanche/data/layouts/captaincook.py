@@ -24,7 +24,7 @@ Step = dict[str, Any]
 class CaptainCook4D(Published):
     """CaptainCook4D, with a task for each recipe and the columns `person` and `kitchen`.
 
-    `split` is "recordings", which is the default, "person" or "environment". `label` is "step" or "mistake".
+    `split` is "recordings", which is the default, "person" or "environment". `label` is "step", "verb" or "mistake".
     """
 
     name = "CaptainCook4D"
@@ -36,8 +36,8 @@ class CaptainCook4D(Published):
         return (root / STEPS).exists()
 
     def use_label(self, column: str) -> None:
-        """The `column` is "step" or "mistake"."""
-        require_choice("The label", column, ("step", "mistake"))
+        """The `column` is "step", "verb" or "mistake"."""
+        require_choice("The label", column, ("step", "verb", "mistake"))
         self._label = column
 
     @cached_property
@@ -89,8 +89,11 @@ class CaptainCook4D(Published):
     def _named(self, video: Video, step: Step, where: str) -> tuple[str, Segment]:
         """A description is a verb, a hyphen and a sentence."""
         try:
-            text = step["description"].split("-", 1)[-1].strip()
-            label = f"step{step['step_id']}" if self._label == "step" else str(int(step["has_errors"]))
+            verb, text = step["description"].split("-", 1)[0], step["description"].split("-", 1)[-1].strip()
+            if self._label == "mistake":
+                label = str(int(step["has_errors"]))
+            else:
+                label = f"step{step['step_id']}" if self._label == "step" else verb.strip().lower()
             return label, self.make_segment(video, step["start_time"], step["end_time"], text, where)
         except KeyError as error:
             raise InputError(f"{where}: lacks {error}. Download the file again.") from None

@@ -38,6 +38,7 @@ _ADDED_SETTINGS: dict[str, dict[str, Any]] = {
 }
 """By part: the settings that some release did not have. These values stay, whatever the defaults become."""
 _FORMER_WAYS: dict[str, dict[str, Any]] = {
+    "AFDPlugin": {"tolerance": 0.0},
     "ASFormer": {"window": "whole"},
     "ERACEPlugin": {"mask_unseen": True},
     "HorizonPlugin": {"seed": 0, "readout": "ridge", "max_penalty": None},
@@ -48,6 +49,7 @@ _AFTER_THE_SECOND_RELEASE: dict[str, dict[str, Any]] = {
     "Run": dict.fromkeys(["label", "split_column", "metric", "memory", "exemplars", "lmdb_dtype"]),
     "ContinualSegmentation": {"overlap": None, "lookahead": None, "windows_in_steps": True},
     "ByClass": {"revisit": False},
+    "ContinualVideoLanguage": {"steered_layers": None, "centred_router": False, "questions": "labels"},
     "ContinualRecognition": dict.fromkeys(["class_weights", "positive", "backbone", "image_size", "preprocessing"])
     | {"augment": None, "augment_batches": False, "train_backbone": False},
     "FeCAMPlugin": {"off_diagonal": None, "shrink_twice": False},
@@ -59,7 +61,8 @@ _WITHOUT_STEPS = ("Horizon", "HorizonPlugin", "RanPACPlugin", "NCMPlugin", "SLDA
 def _lacked_by_both(settings: Stored) -> Stored:
     """Of the parts that these `settings` have."""
     owners = {name.rpartition(".")[0] for name in settings}
-    tables = (_AFTER_THE_SECOND_RELEASE, _FORMER_WAYS | {"Horizon": _FORMER_WAYS["HorizonPlugin"]})
+    of_strategies = {"AFD": _FORMER_WAYS["AFDPlugin"], "Horizon": _FORMER_WAYS["HorizonPlugin"]}
+    tables = (_AFTER_THE_SECOND_RELEASE, _FORMER_WAYS | of_strategies)
     added = {f"{part}.{name}": v for table in tables for part in owners for name, v in table.get(part, {}).items()}
     return {name: value for name, value in sorted(added.items()) if name not in settings}
 
@@ -257,7 +260,7 @@ def upgrade_search(search: Stored, folder: Path) -> Stored:
     search |= {"format": FORMAT, "summary": "final", "joins_views": False, "lacked": {"Run.classes_as_read": True}}
     added = _lacked_by_both(search["settings"])
     search["settings"] |= search["lacked"] | added
-    bindings = {re.sub(r"^(?=Horizon\.)", "training.", name): value for name, value in added.items()}
+    bindings = {re.sub(r"^(?=(AFD|Horizon)\.)", "training.", name): value for name, value in added.items()}
     search["lacked"] |= {name: value for name, value in bindings.items() if value is not None} | _unnamed_array(search)
     for number, trial in enumerate(search["trials"]):
         cause = folder / "trials" / str(number) / "failed.txt"

@@ -20,6 +20,8 @@ class Entrant(NamedTuple):
     """The first of these with which it suits the scenario and fits the budget is taken. None changes nothing."""
     tunes_chunks: bool = False
     """From one up to as many as fit."""
+    scenario_binds: tuple[str, ...] = ("ContinualVideoLanguage.affordances=False",)
+    """In full, for a scenario that has them. Without AFD's loss on verbs, affordance tokens only hide the video."""
 
     def named(self, *texts: str | None) -> list[str]:
         return [f"{self.plugin}.{text}" for text in texts if text]
@@ -49,6 +51,10 @@ ENTRANTS = {
     "dualprompt": Entrant("DualPromptPlugin", ("length=logint(2, 20)",)),
     "coda_prompt": Entrant("CODAPromptPlugin", ("length=logint(2, 20)",)),
     "lora": Entrant("LoRAPlugin", ("rank=logint(2, 32)",)),
-    "afd": Entrant("AFDPlugin", ("replay_weight=loguniform(0.05, 5)",)),
+    "afd": Entrant(
+        "AFDPlugin",
+        ("replay_weight=loguniform(0.2, 5)", "consistency=loguniform(0.2, 5)", "temperature=uniform(1, 2)"),
+        scenario_binds=(),
+    ),
 }
 USUAL = ["joint", "finetune", "er", "er_ace", "derpp", "vista", "ncm", "slda", "ranpac", "horizon"]

@@ -47,7 +47,7 @@ def _setting(text: str) -> str:
 
 
 def _entrant(file: Path) -> Entrant:
-    return ENTRANTS.get(file.stem, Entrant()) if file.is_relative_to(BUNDLED) else Entrant()
+    return ENTRANTS.get(file.stem, Entrant()) if file.is_relative_to(BUNDLED) else Entrant(scenario_binds=())
 
 
 def _scenario_file(name: str) -> Path:
@@ -173,8 +173,10 @@ class Lineup:
 
     def _entry(self, file: Path, budget: str, benchmark: Benchmark) -> Entry:
         files, entrant = [*self._files, file], _entrant(file)
-        idle = {binding.where for binding in self.settings(files, self.binds).unused}
+        given = self.settings(files, self.binds)
+        idle = {binding.where for binding in given.unused}
         binds = [*self._of_problem, *(text for text in self.binds if f"--bind {text!r}" not in idle)]
+        binds += self._not_bound([text for text in entrant.scenario_binds if _setting(text) in given.flat()])
         binds += [] if budget == NO_BUDGET else [f"Run.memory={budget!r}"]
         refusals = []
         for attempt in entrant.tries:

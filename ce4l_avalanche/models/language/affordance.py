@@ -12,6 +12,8 @@ from torch.nn import functional as F
 from .frozen import FrozenLanguageModel
 
 PROJECTIONS = ("q_proj", "v_proj")
+ROUTER_SPREAD = 4.0
+"""Of a centred router's first weights. Different questions then start with different experts."""
 
 
 class AffordanceHead(nn.Module):
@@ -94,29 +96,62 @@ class SchedulerLayer(nn.Module):
 
 
 class Scheduler(nn.Module):
-    """All that the task and replay losses train. That includes the table E_A and the projections W_K and W_V."""
+    """All that the task and replay losses train. That includes the table E_A and the projections W_K and W_V.
+
+    Questions' pooled embeddings are so alike that a router on them soon sends all to one expert. So if `centred`, it
+    reads their difference from the mean question of the first training batch.
+    """
+
+    centre: Tensor | None
 
     def __init__(
-        self, language: FrozenLanguageModel, inputs: int, frames: int, hidden: int, divisor: float, **ranks: int
+        self,
+        language: FrozenLanguageModel,
+        steered: int | None,
+        centred: bool,
+        inputs: int,
+        frames: int,
+        hidden: int,
+        divisor: float,
+        **ranks: int,
     ) -> None:
         super().__init__()
+        self.steered = steered
         self.table = nn.Parameter(torch.randn(inputs, hidden))
         self.time = nn.Parameter(
             torch.cos(torch.outer(torch.arange(frames) + 0.5, torch.arange(hidden) % 8 + 1) * torch.pi / frames) / 2
         )
         self.keys, self.values = nn.Linear(hidden, hidden), nn.Linear(hidden, hidden)
         self.layers = nn.ModuleList(
-            SchedulerLayer(layer, language.width, hidden, divisor, **ranks) for layer in language.layers
+            SchedulerLayer(layer, language.width, hidden, divisor, **ranks) for layer in language.last_layers(steered)
         )
 
+        self.register_buffer("centre", torch.zeros(language.width) if centred else None)
+        for layer in self.layers if centred else ():
+            nn.init.normal_(layer.get_parameter("router.weight"), std=ROUTER_SPREAD)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        """Weights that are stored without a centre were trained without one."""
+        if f"{prefix}centre" not in state_dict:
+            self.centre = None
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+    def asked(self, pooled: Tensor) -> Tensor:
+        """The questions' `pooled` embeddings [B, width] -> what the routers read, of the same shape."""
+        if self.centre is None:
+            return pooled
+        if self.training:
+            self.centre.copy_(torch.where(self.centre.any(), self.centre, pooled.mean(0)))
+        return (pooled - self.centre) / pooled.shape[1] ** 0.5
+
     @contextmanager
-    def steering(self, language: FrozenLanguageModel, tokens: Tensor, prompts: Tensor, routed: bool) -> Iterator[None]:
+    def steering(self, language: FrozenLanguageModel, tokens: Tensor, asked: Tensor, routed: bool) -> Iterator[None]:
         """While this lasts, the language model uses the experts and attends to the video `tokens` [B, L, d]."""
-        pooled, keys, values = language.pooled(prompts), self.keys(tokens), self.values(tokens)
+        keys, values = self.keys(tokens), self.values(tokens)
         with ExitStack() as hooks:
-            for frozen, layer in zip(language.layers, self.layers, strict=True):
+            for frozen, layer in zip(language.last_layers(self.steered), self.layers, strict=True):
                 assert isinstance(layer, SchedulerLayer)
-                gates = layer.gates(pooled, routed)
+                gates = layer.gates(asked, routed)
                 for name in PROJECTIONS:
                     projection = getattr(frozen.self_attn, name)
                     hooks.enter_context(projection.register_forward_hook(functools.partial(layer.adapt, name, gates)))

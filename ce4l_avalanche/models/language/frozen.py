@@ -1,12 +1,14 @@
 """A frozen causal language model of the Llama family, and its tokenizer."""
 
+import copy
 import functools
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ...errors import InputError
+from .halves import Halves
 from .pretrained import load_pretrained, transformers_library
 
 TINY = "tiny"
@@ -35,9 +37,17 @@ class FrozenLanguageModel:
         if not self.layers or not hasattr(getattr(self.layers[0], "self_attn", None), "q_proj"):
             raise InputError(f"{name}: is not of the Llama family. Choose a Llama, Mistral, Qwen or SmolLM model.")
         self.width: int = self.model.config.hidden_size
+        self.halves = functools.cache(lambda count: Halves(self.model.base_model, count))
+        self._output_layer = functools.lru_cache(maxsize=2)(self._cast_output_layer)
 
     def __deepcopy__(self, memo: object) -> "FrozenLanguageModel":
         return self
+
+    def last_layers(self, count: int | None) -> list[Any]:
+        """Those that `halves(count)` runs at every call. With None, all of the whole model."""
+        if count is not None and count > len(self.layers):
+            raise InputError(f"steered_layers is {count}, but {self.name} has only {len(self.layers)} layers.")
+        return self.layers if count is None else list(self.halves(count).upper.layers)
 
     def _tokens(self, text: str) -> list[int]:
         return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
@@ -59,6 +69,17 @@ class FrozenLanguageModel:
     def text(self, tokens: list[int]) -> str:
         end = tokens.index(self.tokenizer.eos_token_id) if self.tokenizer.eos_token_id in tokens else len(tokens)
         return self.tokenizer.decode(tokens[:end], skip_special_tokens=True).strip()
+
+    def _cast_output_layer(self, device: torch.device, dtype: torch.dtype) -> nn.Module:
+        """Autocast would convert these frozen weights at every call."""
+        layer = self.model.get_output_embeddings()
+        return layer if dtype == torch.float32 else copy.deepcopy(layer).to(device, dtype)
+
+    def logits(self, states: Tensor) -> Tensor:
+        """[B, A, width] -> [B, A, vocabulary]. From a slice that is not contiguous, it takes ten times as long."""
+        device = states.device
+        dtype = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else torch.float32
+        return self._output_layer(device, dtype)(states.contiguous())
 
     def pooled(self, prompts: Tensor) -> Tensor:
         """u: the mean input embedding of each prompt [B, P], where negative ids are padding."""

@@ -80,15 +80,20 @@ class VideoLanguageModel(AdaptedModel):
         affordances: bool,
         routed: bool,
         attention_divisor: float = 4.0,
+        steered_layers: int | None = None,
+        centred_router: bool = False,
         **ranks: int,
     ) -> None:
         frozen = language_model(language)
         # Without verbs the head has nothing to name, and learns an arbitrary vocabulary from the answers.
         vocabulary = verbs or 16
         inputs = vocabulary if affordances else width
-        scheduler = Scheduler(frozen, inputs, frames, hidden, attention_divisor, **ranks)
+        scheduler = Scheduler(
+            frozen, steered_layers, centred_router, inputs, frames, hidden, attention_divisor, **ranks
+        )
         super().__init__(AffordanceHead(width, hidden, vocabulary, temperature), scheduler, width)
         self.language = frozen
+        self.steered_layers = steered_layers
         self.form = form
         self.max_answer = max_answer
         self.verbs = verbs
@@ -118,16 +123,17 @@ class VideoLanguageModel(AdaptedModel):
     def decode(self, features: Features, x: Asked) -> Reply:
         scheduler: Any = self.head
         tokens, log_p = self._tokens(features.values)
+        asked = scheduler.asked(self.language.pooled(x.prompts))
 
         def steered(work: Callable[..., Any], *inputs: Tensor) -> Any:
             def on_some(own: slice) -> Any:
-                with scheduler.steering(self.language, tokens[own], x.prompts[own], self.routed):
+                with scheduler.steering(self.language, tokens[own], asked[own], self.routed):
                     return work(*(tensor[own] for tensor in inputs))
 
             return shared_out(on_some, len(tokens))
 
         if rows := SCORES_A_FRAME.get(self.form):
-            last = steered(lambda prompts: self._states(prompts).last_hidden_state[:, -1], x.prompts)
+            last = steered(lambda prompts: self._states(prompts)[0][:, -1], x.prompts)
             wanted = scheduler.wanted(last).unflatten(1, (rows, -1, 1))
             boundaries = scheduler.boundaries(tokens.mT).unflatten(1, (rows, -1))
             return Reply((wanted * boundaries).sum(2) / tokens.shape[-1] ** 0.5, log_p)
@@ -135,8 +141,8 @@ class VideoLanguageModel(AdaptedModel):
             written, logits = steered(self._write, x.prompts)
             return Reply(logits, log_p, tuple(map(self.language.text, written.tolist())))
         length, ids = x.answers.shape[1], torch.cat([x.prompts, x.answers[:, :-1]], 1)
-        states = steered(lambda own: self._states(own).last_hidden_state[:, -length:], ids)
-        return Reply(self.language.model.get_output_embeddings()(states) * (x.answers != PAD)[..., None], log_p)
+        states = steered(lambda own: self._states(own)[0][:, -length:], ids)
+        return Reply(self.language.logits(states) * (x.answers != PAD)[..., None], log_p)
 
     def _write(self, prompts: Tensor) -> tuple[Tensor, Tensor]:
         """`_generate`, with every answer filled up to the same length."""
@@ -151,29 +157,36 @@ class VideoLanguageModel(AdaptedModel):
     def own_answers(self, video: Tensor, prompts: Tensor, most: int) -> Tensor:
         """The first tokens [B, at most `most`] that it would write, padded after an answer's end."""
         scheduler: Any = self.head
-        with scheduler.steering(self.language, self._tokens(video)[0], prompts, self.routed):
+        asked = scheduler.asked(self.language.pooled(prompts))
+        with scheduler.steering(self.language, self._tokens(video)[0], asked, self.routed):
             written, _ = self._generate(prompts, min(most, self.max_answer))
         ends = (written == self.language.tokenizer.eos_token_id).long()
         return written.masked_fill(ends.cumsum(1) > ends, PAD)
 
-    def _states(self, ids: Tensor, cache: Any = None, generating: bool = False) -> Any:
+    def _states(self, ids: Tensor, cache: Any = None, generating: bool = False) -> tuple[Tensor, Any]:
+        """The last layer's [B, P, width], and the keys and values to go on from. Given those, P is 1."""
+        if self.steered_layers is not None:
+            return self.language.halves(self.steered_layers).states(ids), None
         real, new = ids != PAD, slice(None if cache is None else -1, None)
-        return self.language.model.base_model(
+        output = self.language.model.base_model(
             input_ids=ids.clamp(min=0)[:, new],
             attention_mask=real.long(),
             position_ids=(real.cumsum(1) - 1).clamp(min=0)[:, new],
             cache=cache,
             use_cache=generating,
         )
+        return output.last_hidden_state, output.cache
 
     def _generate(self, prompts: Tensor, most: int) -> tuple[Tensor, Tensor]:
-        """Greedy: the new tokens, and the logits of the last."""
+        """Greedy: the new tokens, and the logits of the last. An answer that has ended repeats its end."""
         ids, cache, end = prompts, None, self.language.tokenizer.eos_token_id
+        ended = torch.zeros_like(prompts[:, :1], dtype=torch.bool)
         for _ in range(most):
-            output = self._states(ids, cache, generating=True)
-            logits = self.language.model.get_output_embeddings()(output.last_hidden_state[:, -1:])
-            ids, cache = torch.cat([ids, logits.argmax(-1)], 1), output.cache
-            if (ids[:, prompts.shape[1] :] == end).any(1).all():
+            states, cache = self._states(ids, cache, generating=True)
+            logits = self.language.logits(states[:, -1:])
+            token = logits.argmax(-1).masked_fill(ended, end)
+            ids, ended = torch.cat([ids, token], 1), token == end
+            if ended.all():
                 break
         return ids[:, prompts.shape[1] :], logits
 

@@ -1,0 +1,92 @@
+"""One task for each period of time."""
+
+import bisect
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from ...data.columns import Columns
+from ...data.records import Item, Records
+from ...data.text.tables import column_name
+from ...data.text.times import read_times
+from ...errors import InputError, suggest
+from .base import Stream
+
+
+def _beginnings(times: Sequence[float], periods: int) -> list[float]:
+    """The first time of each period. Each in turn takes its share of the sorted `times` that are left."""
+    firsts = [place for place, time in enumerate(times) if place == 0 or time != times[place - 1]]
+    chosen = [0]
+    for left in range(periods, 1, -1):
+        start = firsts[chosen[-1]]
+        ideal = start + (len(times) - start) / left
+        possible = range(chosen[-1] + 1, len(firsts) - left + 2)
+        chosen.append(min((abs(firsts[number] - ideal), number) for number in possible)[1])
+    return [times[firsts[number]] for number in chosen]
+
+
+class ByTime(Stream):
+    """Periods in the order of time, each with about as many training videos. Videos of one time stay together.
+
+    :param name: a column of videos.csv, with dates or numbers.
+    :param periods: how many tasks to cut it into.
+    """
+
+    def __init__(self, name: str = "date", periods: int = 4) -> None:
+        if not isinstance(name, str) or not name.strip():
+            raise InputError(f"ByTime.name is {name!r}. Name a column of videos.csv.")
+        if not isinstance(periods, int) or not 1 <= periods <= 1000:
+            raise InputError(f"ByTime.periods is {periods!r}. It must be a whole number from 1 to 1,000.")
+        self.name = column_name(name)
+        self.periods = periods
+        self._finished: Mapping[str, Sequence[str]] = {}
+
+    @property
+    def title(self) -> str:
+        return f"by {self.name}, in {self.periods} periods"
+
+    def with_videos(self, finished: Mapping[str, Sequence[str]]) -> Stream:
+        """The old periods keep their videos. All others are cut into the periods that are left, or else make one."""
+        later = copy.copy(self)
+        vars(later).update(_finished=finished)
+        return later
+
+    def _cell(self, video: Mapping[str, str]) -> str:
+        if self.name not in video:
+            raise InputError(
+                f"ByTime: video {video['video']!r} has no column {self.name!r}. It has: {', '.join(video)}."
+                f"{suggest(self.name, video)}"
+            )
+        if not video[self.name]:
+            raise InputError(f"Video {video['video']!r} has no {self.name}, so it is in no period. Fill that in.")
+        return video[self.name]
+
+    def assign(self, records: Records[Item], columns_of: Columns, seed: int) -> Records[Item]:
+        """Only training videos decide the cuts. A sample of two videos goes by the later one."""
+        cells = {v["video"]: self._cell(v) for item in records.items for v in columns_of.of_each_video(item)}
+        times = read_times(list(dict.fromkeys(cells.values())), self.name)
+        latest = [max(columns_of.videos(item), key=lambda video: times[cells[video]]) for item in records.items]
+
+        old = {video: task for task, videos in reversed(list(self._finished.items())) for video in videos}
+        trained = {video for item, video in zip(records.items, latest, strict=True) if item.split == "train"}
+        new = sorted((cells[video] for video in trained - set(old)), key=lambda cell: (times[cell], cell))
+        periods = max(1, self.periods - len(self._finished))
+        if (different := len({times[cell] for cell in new})) < periods:
+            raise InputError(
+                f"ByTime: the training videos{' that are new' * bool(old)} have {different} different values of "
+                f"{self.name}, which is too few for {periods} periods."
+            )
+        beginnings = _beginnings([times[cell] for cell in new], periods)
+        names = [f"period {len(self._finished) + number + 1}" for number in range(periods)]
+
+        def period(cell: str) -> str:
+            return names[max(0, bisect.bisect_right(beginnings, times[cell]) - 1)]
+
+        items = [
+            replace(item, task=old.get(video) or period(cells[video]))
+            for item, video in zip(records.items, latest, strict=True)
+        ]
+        within = {name: [cell for cell in new if period(cell) == name] for name in names}
+        spans = "; ".join(f"{name} is {found[0]} to {found[-1]}" for name, found in within.items())
+        notes = [*records.notes, f"by the training videos' {self.name}, {spans}"]
+        return replace(records, items=items, tasks=[*self._finished, *names], notes=notes)
