@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 Values = dict[str, Any]
 """Settings by their gin names, as JSON values."""
 Entry = dict[str, Any]
-"""One metric on one stream: its matrix and summaries, by the names in docs/runs.md."""
+"""One metric on one stream: its matrix and summaries, by the names in docs/metrics.md."""
 Summary = Literal["final", "pooled"]
 """The mean over tasks, or the score on all their samples together."""
 OF_ROLL_OUTS: dict[str, Literal["higher", "lower"]] = {"auc": "higher", "fwt": "higher", "nbt": "lower"}

@@ -27,7 +27,7 @@ WALKED = ("recognition", "segmentation")
 
 def documented():
     """(part, scenario) -> "yes" or "no"."""
-    text = (ROOT / "docs/avalanche.md").read_text(encoding="utf-8")
+    text = (ROOT / "docs/stock.md").read_text(encoding="utf-8")
     rows = re.findall(r"^\| (`.*?) \| (yes|no) \| (yes|no) \|", text, re.MULTILINE)
     cells = [
         ((name, s), v)

@@ -151,6 +151,9 @@ class ContinualAssociation(Benchmark):
     In training, x is `Narrated` and the output `Embeddings`. For a question, x is a `Lineup` and the output the
     cosines [B, choices]. A stream's view is its queries'.
 
+    LaViLa has 177,662,977 parameters. It and EgoVLPv2 take four frames at 224 pixels, and the latter needs the extra
+    `hf` for RoBERTa's tokenizer. "features" is a two-layer network against a bag of words.
+
     :param data: the data folder. None is the simulated demo.
     :param encoder: "lavila" is the paper's. It needs `checkpoint`, as do "egovlpv2" and, for the files of that name,
         "egovlpv2_smallproj". "small" is a tiny untrained one on raw video, and "features" a light one on features.

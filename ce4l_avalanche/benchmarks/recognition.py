@@ -57,6 +57,14 @@ class ContinualRecognition(ClipBenchmark):
     x is [B, 5, C], y [B], and the output [B, classes]. The metrics are `top1`, `balanced_acc` and `macro_f1`, and
     with two classes `auc` and `ap`. With a `backbone`, x is pictures [B, T, 3, H, W] as uint8.
 
+    Ridge regression has no loss, and multiplies each class's estimate by its `class_weights`. Horizon's cosine, NCM,
+    SLDA and FeCAM ignore them.
+
+    With a backbone, a clip gives an image model five frames, evenly spread, and a video model its window. Augmentation
+    comes after the centre crop, must keep the picture's size, and draws once for all the frames of a clip. Only
+    training steps see it: routers, memories and closed-form methods get the plain picture. The position embedding is
+    interpolated to `image_size`. Choose a multiple of the patch, since pixels past the last whole one are not seen.
+
     :param data: the data folder. None is the simulated demo.
     :param lr: the learning rate.
     :param head: makes a module from [B, 5, width] to [B, classes]. The default is `RelationNetwork`, or with a

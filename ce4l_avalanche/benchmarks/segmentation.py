@@ -87,6 +87,10 @@ def _metrics(background: int | None, last_frame: bool) -> list[Metric]:
 class ContinualSegmentation(Benchmark):
     """Label every frame. x is [B, T, C], y [B, T], and the output [B, stages, T, classes].
 
+    Under `viterbi`, each step of a path scores 10 x p(class) / sqrt(the class's frequency), plus the log probability of
+    its transition. The best path is added to the output as a last stage, and training is not affected. On a barely
+    trained head, it favours the rare classes. `centre` hurts where a video shows one action.
+
     :param data: the data folder. None is the simulated demo.
     :param stride: the model sees every stride-th row. The default is the paper's 5; for your own data it is
         whatever comes closest to the paper's 5 rows a second.

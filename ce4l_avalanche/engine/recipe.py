@@ -41,6 +41,16 @@ class Annealing(LRScheduler):
 class Recipe:
     """The optimiser, the schedule, clipping and the restart. Whatever is left at "auto" stays the scenario's.
 
+    The scenarios' own are Adam with no schedule or clipping, which restarts only in segmentation and recognition.
+    Association has AdamW with weight decay 0.01, on matrices only. Anticipation and planning have SGD with Nesterov
+    momentum 0.9 and weight decay 1e-4, `Annealing`, and clipping at 20.
+
+    - To bind a setting of the default optimiser, name it first: `Recipe.optimizer = @Adam`.
+    - `schedule` may be a function of yours that takes the optimiser. That is the way to a warm-up with `SequentialLR`.
+
+    - The adapters of VISTA, L2P+ and S-Prompt+ have an Adam of their own, with no schedule or clipping.
+    - `LBFGS` and `ReduceLROnPlateau` are refused, since their `step` needs an argument.
+
     :param optimizer: makes an optimiser of the parameters, such as `torch.optim.AdamW` or a `functools.partial` of
         it. It gets the scenario's `lr`, unless it comes with its own.
     :param schedule: makes a learning-rate scheduler of the optimiser, anew for each task. None keeps the rate

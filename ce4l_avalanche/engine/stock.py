@@ -223,7 +223,7 @@ def _stock_name(kind: type) -> str:
 
 
 def _refusal(name: str, problem: str) -> InputError:
-    return InputError(f"Avalanche's {name} {problem}. See docs/avalanche.md.")
+    return InputError(f"Avalanche's {name} {problem}. See docs/stock.md.")
 
 
 def require_possible_in_a_run(kind: type) -> None:

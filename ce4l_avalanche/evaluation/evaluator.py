@@ -18,6 +18,18 @@ from .scoring import Scored, Scores, score
 def ce4l_metrics(benchmark: Scored) -> list[PluginMetric]:
     """Scores, router accuracy and loss, for your own `EvaluationPlugin`. The first's `result()` has the matrices.
 
+    It also gives them under Avalanche's names, for `CSVLogger` and `EarlyStoppingPlugin`:
+
+    - `Top1_Acc_Exp`, `Top1_Acc_Stream`: the headline's metric, as a fraction. Planning has none, because lower is
+      better there.
+    - `Loss_Exp`, `Loss_Stream`, `Loss_Epoch`: the mean loss.
+    - `ExperienceForgetting`: the best earlier `Top1_Acc_Exp`, less the present one.
+    - each of the scenario's metrics, such as `edit`: over the stream, in percent.
+
+    `CSVLogger` also gets the training accuracy, and writes `nan` where a value does not exist. `EarlyStoppingPlugin` is
+    refused if its metric or stream is never scored, or if its `mode` would keep the worst model. Avalanche 0.6 warns
+    that the metric "is not computed yet" at the start of each task even when it has found it.
+
     :param benchmark: the one whose streams will be trained on and scored.
     """
     return [ScoreMetric(benchmark), RouterMetric(benchmark), LossMetric(benchmark)]
@@ -71,6 +83,17 @@ class Evaluator(SparingEvaluationPlugin):
 
 def ce4l_evaluator(benchmark: Scored, loggers: Sequence[Any] = (), metrics: Sequence[Any] = ()) -> Evaluator:
     """An `EvaluationPlugin` with `ce4l_metrics`. Its `results()` sums up the run.
+
+    It judges a stream that you derive with Avalanche's helpers by its samples, and not by its name:
+
+    - The matrix has a row for each task that you trained on, and a column for each experience that you scored.
+    - `final` and `forgetting` cover only the learned columns, and are None if one of those was not scored.
+    - A column is learned once training has seen a sample of its task, view or classes, whichever tells the columns
+      apart.
+    - If nothing does, and there is a training experience for each column, they are paired in order. Otherwise all count
+      from the start.
+    - A second stream with an earlier one's name is kept as `test (2)`. Streams named `train...` are only logged, and
+      evaluations within a task are logged as `mid_task_*`.
 
     :param benchmark: the one whose streams will be trained on and scored.
     :param loggers: Avalanche's, such as `TensorboardLogger`.

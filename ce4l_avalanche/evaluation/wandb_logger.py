@@ -22,6 +22,8 @@ class WandBLogger(logging.WandBLogger):
     In a run, the defaults are the project "ce4l", a name made of the method and the seed, the run's settings and the
     run's folder.
 
+    Avalanche's own crashes on current wandb. In your own loop, `close()` it at the end. It is tested offline only.
+
     :param project_name: of the W&B project.
     :param run_name: of the W&B run.
     :param config: the settings to show with it.

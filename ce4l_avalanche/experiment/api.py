@@ -31,7 +31,7 @@ def run(
 
     :param gin: one or more gin files, yours or bundled ones. Later ones win.
     :param binds: gin bindings, such as "VISTAPlugin.rank = 8".
-    :param out: the run's folder. The default is runs/<scenario>/<method>/<views>/seed<N>.
+    :param out: the run's folder. The default is `runs/<scenario>/<method>/<views>/seed<N>`.
     :param data: the data folder. The default is $CE4L_DATA, or else the simulated demo.
     :param features: where the features are, if not inside `data`.
     :param split: which of the data set's splits, where it has several.

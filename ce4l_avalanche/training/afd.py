@@ -54,6 +54,10 @@ def _choices(model: Any, asked: Asked) -> Tensor:
 class AFDPlugin(Method):
     """Keeps the affordance head stable, and puts all plasticity in the scheduler.
 
+    Growth changes no output, and keeps the optimiser's state. The task and replay losses also train the verbs'
+    embeddings, which the head's own loss does not depend on. TensorBoard gets `afd/prototype_drift`, `afd/cka`,
+    `afd/mean_rank` and `afd/max_rank`.
+
     :param affordance_weight: of the head's loss, which is weak alignment + `consistency` x KL.
     :param consistency: of the KL to the previous task's head.
     :param replay_weight: of the KL to the previous task's model, on old questions asked of current videos.

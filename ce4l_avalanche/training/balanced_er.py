@@ -9,6 +9,9 @@ class BalancedERPlugin(ERPlugin):
 
     A sample's class is its Avalanche target: for a video, its commonest. Without classes, the tasks share the memory.
 
+    After Chrysakis and Moens, ICML 2020. Our memory is filled where a task ends, and its loss always has half the
+    weight.
+
     :param memory_ratio: the memory's size, as a share of all the stream's training samples.
     :param mem_size: a size in samples, in place of `memory_ratio`.
     """

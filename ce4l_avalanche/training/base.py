@@ -34,6 +34,16 @@ class Method(SupervisedPlugin):
     Keep each argument of `__init__` as an attribute of the same name: that is how a checkpoint notices a change.
     After a resume in mid-task, the hooks that start a task run again and the state is then loaded over them, so
     they must not add to the model twice.
+
+    - A checkpoint can fall between any two steps. But if your plugin has `before_training_epoch` or
+      `after_training_epoch`, saves wait for the epoch's end, in case it keeps sums over an epoch. If `state_dict` holds
+      all such sums, set `resumes_mid_epoch = True`.
+
+    - Counters and random generators belong in the state, as does whatever a subclass of our plugins adds.
+    - Under a budget, a method with a `ReplayBuffer` sets its `budget` in `fill`. If it takes no gradient steps, set
+      `takes_steps = False`.
+    - `class Mine(VISTA)` is chosen with `Run.strategy = @Mine` and `Run.plugins = []`, and takes VISTA's settings, as
+      in `Mine.rank = 8`.
     """
 
     is_told_the_task = False

@@ -96,7 +96,7 @@ class ReplayBuffer:
     """A memory that the tasks share equally. It holds indices into their data sets, and no copies.
 
     `buffer[place]` is an entry, with an `index` and a list `outputs` for any tensors to keep with the sample.
-    Places count through `datasets()` end to end.
+    Indices count through `datasets()` end to end.
 
     :param capacity: how many samples it holds at most.
     """
@@ -120,7 +120,7 @@ class ReplayBuffer:
     def add(self, experience: Any) -> list[Entry]:
         """Make room for an experience, and take in a random part of it. Returns the new entries.
 
-        Every task gets the same number of places, and the remainder goes to the earliest.
+        Every task gets the same number of entries, and the remainder goes to the earliest.
         """
         dataset = experience.dataset
         shuffled = [Entry(index) for index in torch.randperm(len(dataset)).tolist()]
@@ -160,7 +160,7 @@ class ReplayBuffer:
             share.entries = share.entries[: size + 1 if number < remainder else size]
 
     def sample(self, count: int) -> list[int]:
-        """`count` random places, without replacement unless the buffer is too small for that."""
+        """`count` random indices, without replacement unless the buffer is too small for that."""
         drawn: list[int] = []
         while len(drawn) < count:
             drawn += torch.randint(len(self), (count - len(drawn),)).tolist()

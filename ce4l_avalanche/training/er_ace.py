@@ -38,6 +38,8 @@ class ERACEPlugin(ERPlugin):
     So that new classes meet the old ones, the memory holds the task in training too, as far as it has been seen.
     The first task trains as usual.
 
+    From Caccia et al., ICLR 2022, with the loss of the authors' code. Our tasks share the memory equally.
+
     :param memory_ratio: the memory's size, as a share of all the stream's training samples.
     :param mem_size: a size in samples, in place of `memory_ratio`.
     :param mask_unseen: whether new samples do not compete with classes yet to come either. Avalanche's `ER_ACE` does

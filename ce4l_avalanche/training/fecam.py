@@ -30,6 +30,10 @@ def shrunk(covariance: Tensor, on: float, off: float) -> Tensor:
 class FeCAMPlugin(ClassMeans):
     """Predicts the class whose mean is nearest under that class's own correlations. Sums let a class come again.
 
+    From Goswami et al., NeurIPS 2023, with the paper's defaults. Descriptions are scaled to unit length. A prototype is
+    the mean of the powers, so that sums suffice; the authors take the power of the mean. It keeps (chunks x width)²
+    numbers for each class. More than 4 GiB is refused, so wide features need `chunks=1`.
+
     :param shrinkage: the paper's gamma 1 and gamma 2. It takes 1, and 100 where classes have few samples.
     :param power: of Tukey's transform. The paper's needs features that are never negative, and ours keeps the sign.
     :param chunks: how many means over time describe a clip, or a step's surroundings.

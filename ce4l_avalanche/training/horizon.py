@@ -25,6 +25,36 @@ class HorizonPlugin(RandomFeatures):
 
     It keeps no samples, is never told the task, and takes gradient steps only to adapt an encoder to task 1.
 
+    Ridge regression is W = (G + lambda I)^-1 B. The marginal likelihood chooses lambda, going up through 0.03, 0.3,
+    ..., 300 until it falls. The targets are one-hot or multi-hot labels. In skill, the row is the difference of two
+    clips' phi, and the target +1 or -1. In association, the row is a clip's embedding, and the target a fixed random
+    code of its narration's words.
+
+    The cosine readout:
+
+    1. From the sums, take each class's mean of phi, and the scatter S within the classes.
+    2. Subtract a centre from the means and from the clip's phi. It is the mean of the classes' means, in which a class
+       of n samples has the weight n / (n + 20).
+    3. Whiten both by S + lambda I.
+    4. A class's logit is 22 times the cosine between the two.
+
+    In segmentation, a step is described by the means over the steps -21..-9, -8..-2, -1..1, 2..8 and 9..21 around it.
+    Each row then takes part in 43 descriptions, so lambda is multiplied by 43, up to `max_penalty`: a larger one
+    shrinks the estimates until the decoder ignores them. Under `ByClass`, no task shows how its classes lead to another
+    task's, so the decoding depends on how the classes are grouped.
+
+    The bridge pairs the n-th segment of a label in one view with the n-th in another view of its take. In segmentation,
+    steps pair up where their labels agree. Then:
+
+    1. From the pairs, keep the sums for a linear map from one view's rows to the other's.
+    2. For each view of each task, keep the classes' means and one covariance.
+    3. Where a task lacks a view, draw 128 made-up clips of each class from the view that it has.
+    4. Map them to the missing view, by a blend of ridge regression and the best rotation. Add noise as large as the
+       map's errors.
+    5. Solve as if these were training clips.
+
+    Those sums are a matrix of (2 x width)² for each pair of views, and more than 4 GiB is refused.
+
     :param size: the number of random features. The state is a symmetric matrix of size x size.
     :param chunks: how many means over time describe a clip, or a step's surroundings.
     :param reach: for segmentation, the middle one of those means covers 2 x reach + 1 steps.

@@ -12,6 +12,8 @@ from .class_means import ClassMeans
 class NCMPlugin(ClassMeans):
     """Predicts the class whose mean is nearest. Descriptions and means are both scaled to unit length.
 
+    After Mensink et al., TPAMI 2013, with unit vectors as in iCaRL, and no learned metric.
+
     :param chunks: how many means over time describe a clip, or a step's surroundings.
     :param reach: for segmentation, the middle one of those means covers 2 x reach + 1 steps.
     :param growth: for segmentation, each mean further out covers about this many times as many steps.

@@ -53,6 +53,13 @@ def likeliest_penalty(sums: Sums) -> float:
 class RanPACPlugin(RandomFeatures):
     """Ridge regression on ReLU(rP), from running sums, for a fixed Gaussian P.
 
+    From McDonnell et al., NeurIPS 2023. The authors choose the penalty on a fifth of the latest task; here that is on
+    at most 2,560 rows. On CaptainCook4D's val split by kitchen, 2,048 features then scored from 25 to 76 in top-1,
+    depending on which kitchen came last, and with the likelihood 76. That search goes in half decades on the first
+    2,048 features, and is scaled to the full size. For segmentation, the result is multiplied by the root of the 43
+    steps that a description covers. We chose this rule on val and held-out training videos of CaptainCook4D, N-UCLA,
+    GTEA and 50 Salads.
+
     :param size: M, the number of random features. The state is a symmetric matrix of size x size.
     :param penalty: the ridge penalty. By default it is chosen.
     :param chunks: how many means over time describe a clip, or a step's surroundings.

@@ -18,6 +18,9 @@ class SLDAPlugin(ClassMeans):
 
     The t-th sample adds (t - 1) / t times the outer product of its distance from its class's mean so far.
 
+    From Hayes and Kanan, CVPR Workshops 2020. It gives the scores of Avalanche's `StreamingLDA`. It keeps (chunks x
+    width)² numbers, and more than 4 GiB is refused.
+
     :param shrinkage: epsilon, in the precision ((1 - epsilon) covariance + epsilon I)^-1.
     :param chunks: how many means over time describe a clip, or a step's surroundings.
     :param reach: for segmentation, the middle one of those means covers 2 x reach + 1 steps.

@@ -10,6 +10,19 @@ from .base import MethodStrategy
 class VISTAPlugin(TaskAdapters):
     """Mixes the `top_k` adapters whose whitened subspaces explain the input best, by softmax(-gamma * residual).
 
+    The paper names its rival routers without defining them, so these distances to a task are ours:
+
+    - `subspace`: the share of whitened energy outside the basis (Eq. 7).
+    - `knn`: root-mean-square distance to the nearest of `rank` k-means centres, as in S-Prompt+.
+    - `cosine`, `whitened_cosine`: 1 - cosine to the task's mean, plain or whitened.
+    - `mahalanobis`: root-mean-square z-score, under a diagonal covariance.
+    - `gmm`: negative log-likelihood per dimension, under up to four diagonal Gaussians.
+    - `random`: uniform and seeded.
+    - `oracle`: told the task; for a task without an adapter, `subspace`.
+
+    With `new_classes`, the nearest task's layer is added to the logits. A sample can then be right only if it is routed
+    to its own task, so try `top_k=1` too.
+
     :param rank: q, the principal directions kept for each task. For the "knn" router, its number of centres.
     :param gamma: the sharpness of the mixture.
     :param top_k: K, the adapters that are mixed.

@@ -1,12 +1,17 @@
 """The manual's examples."""
 
 import importlib
+import json
 import pkgutil
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
+import nbclient
+import nbformat
 import numpy as np
 import pytest
 
@@ -16,8 +21,7 @@ from ce4l_avalanche.data.simulate.folder import demo_folder
 from ce4l_avalanche.experiment.config.catalogue import OURS
 from ce4l_avalanche.experiment.config.loading import load_settings
 
-from helpers import ROOT, results, run_arguments
-from reference import PAGE, reference
+from helpers import ROOT, need_download, results, run_arguments
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -89,21 +93,26 @@ def test_the_example_tables(tmp_path, ce4l):
     assert "segmentation: can run" in ce4l("check", tmp_path)
 
 
-def test_links_lead_somewhere():
-    for page in PAGES:
-        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
-            linked = page.parent / target if target else page
-            headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.MULTILINE) if anchor else []
-            assert linked.exists() and (not anchor or anchor in [h.lower().replace(" ", "-") for h in headings]), target
-
-
-def test_the_reference_is_current():
-    assert PAGE.read_text(encoding="utf-8") == reference(), "Run python scripts/reference.py."
-
-
-def test_the_reference_has_every_public_name_and_gin_name():
-    headings = set(re.findall(r"^### (.*)", PAGE.read_text(encoding="utf-8"), re.MULTILINE))
+@pytest.mark.slow
+def test_the_site_builds_strictly_and_finds_every_public_name_and_gin_name(tmp_path):
+    """A strict build fails on a link or an anchor that leads nowhere."""
+    subprocess.run([sys.executable, "-m", "mkdocs", "build", "-q", "-d", tmp_path / "site"], cwd=ROOT, check=True)
+    index = json.loads((tmp_path / "site/search/search_index.json").read_text(encoding="utf-8"))["docs"]
+    found = {entry["location"].rpartition(".")[2] for entry in index}
     packages = [name for _, name, _ in pkgutil.iter_modules(ce4l_avalanche.__path__) if name != "__main__"]
     modules = [importlib.import_module(f"ce4l_avalanche.{name}") for name in packages]
     public = {name for module in modules for name in getattr(module, "__all__", ())}
-    assert (public | set(OURS)) - headings == {"Naive", "JointTraining"}
+    assert (public | set(OURS)) - found == {"Naive", "JointTraining"}
+    assert any("--tune N" in entry["text"] for entry in index if entry["title"] == "ce4l compare")
+
+
+@pytest.mark.slow
+def test_the_notebook_compares_methods_and_teaches_a_class():
+    need_download("timm/resnet18.a1_in1k")
+    notebook = nbformat.read(ROOT / "docs/notebook.ipynb", as_version=4)
+    nbclient.execute(notebook, cwd=".")
+    printed = "".join(output.get("text", "") for output in notebook.cells[-2].outputs)
+    before, after = printed.split("After:")
+    assert "yellow" not in before and after.count("yellow") == 3
+    horizon, finetune = (results(Path("study/runs/1MB", name, "all/seed0")) for name in ("horizon", "finetune"))
+    assert horizon["headline"]["value"] > finetune["headline"]["value"]

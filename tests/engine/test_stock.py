@@ -1,4 +1,4 @@
-"""All of Avalanche's strategies and plugins, against the table in docs/avalanche.md."""
+"""All of Avalanche's strategies and plugins, against the table in docs/stock.md."""
 
 import numpy as np
 import pytest
@@ -22,7 +22,7 @@ def test_the_table_and_the_walk_cover_all_of_avalanche():
 @pytest.mark.slow
 def test_a_part_that_would_be_wrong_gets_one_message(data, name, scenario):
     benchmark = SCENARIOS[scenario](data, tasks=["a", "b", "c"], online=12 if name in ONLINE else None)
-    with pytest.raises(InputError, match=r"^Avalanche's \w+ .*docs/avalanche.md.$"):
+    with pytest.raises(InputError, match=r"^Avalanche's \w+ .*docs/stock.md.$"):
         run_stream(PARTS[name](benchmark), benchmark)
 
 

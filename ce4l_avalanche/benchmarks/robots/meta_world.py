@@ -82,6 +82,12 @@ def _renderer(task: str, size: int) -> Any:
 class MetaWorld(Simulator):
     """A Sawyer arm on a table, drawn without shadows, reflections or smoothing, which is ten times as fast.
 
+    `ce4l record` takes the first tasks of Continual World (Wołczyk et al., NeurIPS 2021). It adds noise of 0.1 to the
+    scripted experts' actions, and keeps the episodes that succeed within 200 steps. Each begins with a row of no
+    action, which shows the start. The files have no simulator `states`, and the attribute `ce4l_recording` names their
+    simulator. The policy sees neither the objects' nor the goal's coordinates. If it is interrupted, the same command
+    keeps the finished tasks.
+
     :param size: the pictures' height and width.
     :param steps: the most that an episode takes.
     """

@@ -28,6 +28,8 @@ def _normalised(values: Tensor) -> Tensor:
 class Senses:
     """What the model's input is made of. No part is scaled by statistics of the data, which would differ by task.
 
+    Features and the instruction's mean token are each scaled to mean 0 and variance 1.
+
     :param cameras: the views that it sees.
     :param picture_size: their height and width in the demonstrations.
     :param states: by name, how many numbers each has.
@@ -75,6 +77,8 @@ class Senses:
 
 class Policy:
     """Acts in some episodes side by side. It looks, predicts a `chunk` of actions, plays them all, and looks again.
+
+    An observation is a dict like that of `Simulator.show`. The actions are not clipped.
 
     :param model: from inputs [B, 1, width] to chunks [B, chunk x A].
     :param senses: make those inputs.

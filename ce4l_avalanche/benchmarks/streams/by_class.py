@@ -26,10 +26,14 @@ def require_classes(records: Records[Item], setting: str) -> None:
 
 
 class ByClass(Stream):
-    """`first` classes, then `step` at a time. A task is named by its places in the order, as in "classes 52-61".
+    """`first` classes, then `step` at a time. A task is named by its positions in the order, as in "classes 52-61".
 
     A clip with several classes joins the task that brings the last of them. A video for segmentation joins every
     task that it has frames of, and in each only that task's frames have labels.
+
+    So `ByClass(first=51, step=10, order=1000)` is the protocol of TCD (Park et al., ICCV 2021) on UCF101, and with
+    classes named 0 to 99, `order=1993` is iCaRL's order. In a list, a number is a class's index in `benchmark.classes`,
+    or its name if the numbers cannot be indices. A list that could mean two things is refused: write names in quotes.
 
     :param first: the classes of the first task. The default is `step`.
     :param step: those of each later task; the last may have fewer. The default makes about five tasks.

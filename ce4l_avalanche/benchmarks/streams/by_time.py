@@ -28,6 +28,12 @@ def _beginnings(times: Sequence[float], periods: int) -> list[float]:
 class ByTime(Stream):
     """Periods in the order of time, each with about as many training videos. Videos of one time stay together.
 
+    Only training videos decide the cuts, and a val or test video joins the period of its time. A sample of two videos
+    goes by the later one. In a continued run, the old periods keep their videos, and all new videos make the next one.
+
+    Dates need a year of four digits. In a column of dates such as 03/04/2021, one that can be read only one way decides
+    for all, and otherwise it is refused. Dots put the day first.
+
     :param name: a column of videos.csv, with dates or numbers.
     :param periods: how many tasks to cut it into.
     """

@@ -18,6 +18,10 @@ class SiBlurry(Stream):
 
     The loss sees only the classes of its batch, and a test only the classes so far. Results have `a_auc` and `a_last`.
 
+    From Moon et al., ICCV 2023. As in FlyGCL, a test comes after the last batch that one more of its size would carry
+    past the count. `a_auc` is the mean of those tests, and `a_last` the accuracy at the end. A shorter stream than
+    `test_every` has no `a_auc`. `Run.epochs` has no effect, and no run can go on from it.
+
     :param tasks: T. A task that the draws leave empty is dropped.
     :param disjoint: n, the percentage of the classes that are disjoint.
     :param blurry: m, the percentage of the other classes' samples that are dealt out anew.

@@ -100,7 +100,7 @@ def _recognise(root: Path) -> type[Layout]:
     candidates = _candidates(root)
     if not candidates:
         raise InputError(
-            f"{root}: not a known data layout. Give the folder of a data set that docs/data.md lists, or one with "
+            f"{root}: not a known data layout. Give the folder of a data set that docs/datasets.md lists, or one with "
             f"videos.csv (your own data). For a layout of your own, add --import MODULE. {what_lies_in(root)}"
         )
     if len(candidates) > 1:

@@ -46,6 +46,18 @@ class Assembly101(Published):
     The tasks are the two phases. `ByClass` and `ByColumn("camera")` work too. The views are ego and exo, unless a
     run names single cameras: v1 to v8, and e1 to e4.
 
+    From Sener et al., CVPR 2022. The test split has no public labels, so runs score `val`.
+
+    - Features are one LMDB for each camera, such as `TSM_features/C10095_rgb/`, anywhere in the download or under
+      `--features`. Cameras that you have not downloaded are left out, with a note. Segmentation reads every 20th frame.
+    - A video is one camera's view of one phase, from its first label to its last. Its id is
+      `<phase>_<recording>/<camera>`. Labels are cut where the features end early.
+
+    - Synchronised views share a `take` in their `data.Video`. Association asks for the very same step in another view,
+      and `holdout` keeps a recording's views together.
+
+    Its columns for `ByColumn` are `phase`, `camera`, `toy` and `actor`.
+
     :param label: the classes of every scenario but anticipation, which goes by its own `target`.
     """
 

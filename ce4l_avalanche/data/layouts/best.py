@@ -15,7 +15,11 @@ from .bases.published import ClipsOnly
 
 
 class BEST(ClipsOnly):
-    """BEST, for ranking skill. The tasks are its five skills."""
+    """BEST, for ranking skill. The tasks are its five skills.
+
+    From Doughty, Mayol-Cuevas and Damen, CVPR 2019. Features are `<id>_rgb.npz` in `features/` or `features/<skill>/`.
+    Each video is averaged down to the skill scenario's ten steps; the BEST paper uses more.
+    """
 
     name = "BEST"
     scenarios = "skill"

@@ -25,6 +25,11 @@ class CaptainCook4D(Published):
     """CaptainCook4D, with a task for each recipe and the columns `person` and `kitchen`.
 
     `split` is "recordings", which is the default, "person" or "environment". `label` is "step", "verb" or "mistake".
+
+    From Peddi et al., NeurIPS 2024. Put the official features, `<recording>_360p.mp4_1s_1s.npz`, into `features/`, or
+    the videos into `videos/` or a `resolution_360p/` anywhere below. Each split includes the recordings with mistakes.
+    The 287 steps that a cook skipped have no clip, so mistake detection leaves them out. Some steps overlap, so
+    segmentation needs `ContinualSegmentation.overlap`.
     """
 
     name = "CaptainCook4D"

@@ -15,7 +15,10 @@ NAMES = "fine_label_names.txt"
 
 
 class CIFAR100(Stills):
-    """train.bin, test.bin and fine_label_names.txt, from cifar-100-binary.tar.gz."""
+    """train.bin, test.bin and fine_label_names.txt, from cifar-100-binary.tar.gz.
+
+    From Krizhevsky, 2009. The pickled form is refused.
+    """
 
     name = "CIFAR-100"
 

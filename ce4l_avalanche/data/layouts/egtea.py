@@ -11,6 +11,10 @@ from .bases.actions import RULSTM_RATE, Action, ActionTables, Label, read_cells,
 class EGTEA(ActionTables):
     """EGTEA Gaze+. The tasks are its seven recipes, or `ByColumn("participant")`. Its split is by segment.
 
+    From Li, Liu and Rehg, ECCV 2018. Split 1 is the default, and its val segments come from training videos. Features
+    are RULSTM's LMDB with `_s1_rgb` in its name, or that of the split in use. The frame rate matters only to
+    anticipation, and has not been checked against the videos.
+
     :param label: the classes of recognition. Anticipation goes by its own `target`.
     :param fps: the rate at which the tables count frames, and the features have rows. RULSTM's code takes 30.
     """

@@ -15,6 +15,14 @@ RULSTM = {"train": "training.csv", "val": "validation.csv"}
 class EpicKitchens(ActionTables):
     """EPIC-KITCHENS-100. The tasks are the participants with both training and val segments, or `ByColumn("year")`.
 
+    From Damen et al., IJCV 2022. Its `year` is 2018 or 2020, and val has no video of the second.
+
+    Features are RULSTM's `rgb` LMDB, in the download or under `--features`. Point that at another LMDB for flow. Other
+    containers work too.
+
+    RULSTM pads a window for anticipation that begins before its video, and we drop it, with a note. That is 122 of the
+    9,668 val windows.
+
     :param label: the classes of recognition. Anticipation goes by its own `target`.
     :param fps: the features' rows a second, if they are not RULSTM's 30.
     """

@@ -23,7 +23,11 @@ def _lists(root: Path) -> list[Path]:
 
 
 class HMDB51(WholeClips):
-    """HMDB51. Split 1 is the default, as in TCD. Clips that were cut from one video form a `group`."""
+    """HMDB51. Split 1 is the default, as in TCD. Clips that were cut from one video form a `group`.
+
+    From Kuehne et al., 2011. TCD publishes no class ids for it, so we take TSN's, whose list files its code names. They
+    are alphabetical, but for `kick_ball` before `kick` and `sword_exercise` before `sword`.
+    """
 
     name = "HMDB51"
     numbered_splits = True

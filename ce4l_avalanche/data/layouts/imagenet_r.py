@@ -9,7 +9,10 @@ from .bases.stills import SplitByPermutation
 
 
 class ImageNetR(SplitByPermutation):
-    """A folder of images for each WordNet id, such as n01443537. It has no split of its own, so it gets MISA's."""
+    """A folder of images for each WordNet id, such as n01443537. It has no split of its own, so it gets MISA's.
+
+    From Hendrycks et al., ICCV 2021. The first 80% of a permutation with seed 0 are for training.
+    """
 
     name = "ImageNet-R"
     seed = 0

@@ -38,6 +38,27 @@ def _from_name(name: str) -> tuple[str, str, float | None, dict[str, str]]:
 class MSTCNData(Layout):
     """MS-TCN's folders. Tasks and views come from videos.csv or, for Breakfast, GTEA and 50 Salads, from file names.
 
+    - `features/<video>.npy`: `[C, T]`.
+    - `groundTruth/<video>.txt`: one label a line, for each of the T steps.
+    - `mapping.txt`: `0 background`, one class a line.
+    - `splits/{train,val,test}.split<N>.bundle`: one `<video>.txt` a line, with or without a path; `#` starts a comment;
+      val is optional.
+    - `videos.csv`: optional: `video,task,view`, and `fps` if you want anticipation or planning.
+
+    Features and labels often differ in length by a few frames. Both are cut to the shorter, and the run says once how
+    many videos that touched. The allowance is 2% of the length or 10 rows, whichever is more, and less for videos under
+    80 rows. More than that suggests another frame rate, and is an error.
+
+    The file names are like `P16_cam01_P16_tea`, `S1_Cheese_C1` and `rgb-01-1`. Breakfast and GTEA are taken to have 15
+    rows per second. 50 Salads is shared at several rates, so it needs `fps`.
+
+    Their test splits hold out people. With people as tasks, the whole test split is therefore scored after each task.
+    Some copies of Breakfast have no test labels. A fifth of the training people are then held out as `val`, with a
+    note.
+
+    Breakfast has the columns `camera` and `person`, and GTEA `person`. Unlike elsewhere, videos.csv cannot change the
+    splits.
+
     :param fps: the rows a second, which anticipation and planning need. videos.csv may give it too.
     """
 

@@ -29,7 +29,10 @@ def _prefix(root: Path) -> str | None:
 
 
 class SomethingSomething(WholeClips):
-    """Something-Something v2. Its validation videos are the test split, as in TCD."""
+    """Something-Something v2. Its validation videos are the test split, as in TCD.
+
+    From Goyal et al., 2017. TCD's seeds permute the class ids of `labels.json`.
+    """
 
     name = "Something-Something v2"
 

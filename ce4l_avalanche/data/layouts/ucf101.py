@@ -21,7 +21,10 @@ def _lists_in(root: Path) -> Path | None:
 
 
 class UCF101(WholeClips):
-    """UCF101. Split 1 is the default, as in TCD. Clips that were cut from one video form a `group`."""
+    """UCF101. Split 1 is the default, as in TCD. Clips that were cut from one video form a `group`.
+
+    From Soomro, Zamir and Shah, 2012. TCD's score is `average_incremental`, and its seeds permute the class ids.
+    """
 
     name = "UCF101"
     numbered_splits = True

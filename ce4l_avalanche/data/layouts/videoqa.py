@@ -60,6 +60,23 @@ class VideoQA(ClipsOnly):
     """DAM's six VideoQA data sets, or some of them. Each is a task.
 
     Each has a folder, such as `iVQA`, with its CSV tables and `clipvitl14.pth`.
+
+    - `iVQA`, `MSVD-QA`, `MSRVTT-QA` and `ActivityNet-QA` have `train.csv`, `val.csv` and `test.csv`.
+    - `LSMDC` has `training.csv`, `val.csv` and `test.csv`.
+    - `TGIF-QA` has `train_frameqa.csv` and `test_frameqa.csv`.
+
+    The tables have the columns `video_id`, `question` and `answer`. iVQA has five answers, `answer1` to `answer5`. The
+    model trains on the commonest of them, and a prediction earns half a point for each that it matches, up to one
+    point. The feature file is a dictionary from video id to a tensor `[T, 768]`.
+
+    Each data set is one task, in the order iVQA, MSVD, MSRVTT, LSMDC, ActivityNet, TGIF. We infer the six and their
+    order from DAM (Cheng et al., 2024), with which AFD's paper compares itself. Our runs differ from DAM's in three
+    ways:
+
+    - The model writes its answer, where DAM chooses from a vocabulary.
+    - A video is averaged down to ten rows, where DAM picks ten.
+    - A question whose video has no features is left out, where DAM feeds zeros. If that would lose several questions,
+      and more than 5% of a table, the data is refused.
     """
 
     name = "VideoQA"

@@ -43,7 +43,7 @@ class Run:
     :param later_views: the first task trains on all of `views`, and later ones only on these.
     :param shots: the training samples of each class in each task.
     :param blur: the share of each task's training samples that move to other tasks.
-    :param online: make one pass, in pieces of this many samples. True is the batch size.
+    :param online: make one pass, in mini-batches of this many samples. True is the batch size.
     :param holdout: the share of the training videos that become the val split.
     :param classes_as_read: number the classes as the labels' text sorts, with an output for each. See `Benchmark`.
     :param val_only: score no test stream, as in tuning.

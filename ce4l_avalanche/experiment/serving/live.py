@@ -31,6 +31,9 @@ class Live:
     """Labels a video's feature rows as they come. Joined, what `step` and `finish` return is a label for each row.
 
     Get it from the `run`'s `live()`. `unknown` has the scores of the labels that were last returned.
+
+    The labels equal those that the run scores and `predict` gives. A step's time and memory do not grow with the video.
+    After `teach` has added a class, call `reset`.
     """
 
     def __init__(self, run: "TrainedRun") -> None:

@@ -162,6 +162,9 @@ class CheckpointPlugin(SupervisedPlugin):
     The strategy must be `Naive`, `JointTraining` or a subclass, or else have `state_dict()` and
     `load_state_dict(state)`. Its other plugins need `state_dict()` and `load_state_dict(state, strategy, stream)`.
 
+    It refuses a checkpoint of other data, seed, recipe or method settings, and the stock `ReplayPlugin`, whose state
+    cannot be saved.
+
     :param path: the checkpoint's file.
     :param minutes: the least time between two saves within a task.
     """

@@ -88,6 +88,8 @@ class Stage(nn.Module):
 class ASFormer(nn.Module):
     """An encoder and decoders with local attention: [B, T, width] -> logits [B, 1 + decoders, T, outputs].
 
+    From Yi, Wen and Jiang, BMVC 2021.
+
     :param width: the features' channels.
     :param outputs: the number of classes.
     :param decoders: each refines the stage before it. Decoder d, from 0, weighs its attention by exp(-3d).

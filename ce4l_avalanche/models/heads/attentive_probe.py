@@ -12,6 +12,8 @@ class AttentiveProbe(nn.Module):
 
     V-JEPA's tokens know their place in time and ours do not, so each row gets a learned position.
 
+    After Bardes et al., 2024.
+
     :param width: the features' channels.
     :param outputs: how many numbers it gives for a clip.
     :param channels: that each row is first mapped to.

@@ -18,6 +18,8 @@ def _normalised_relu(h: Tensor) -> Tensor:
 class EDTCN(nn.Module):
     """An encoder that halves time at each level, and a decoder that doubles it: [B, T, width] -> [B, T, outputs].
 
+    From Lea et al., CVPR 2017. `gin/scenarios/edtcn.gin` also has their optimiser and schedule.
+
     :param width: the features' channels.
     :param outputs: the number of classes.
     :param channels: of each level of the encoder. The decoder mirrors them.

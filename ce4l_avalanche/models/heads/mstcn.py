@@ -102,6 +102,8 @@ class Stage(nn.Module):
 class MSTCN(nn.Module):
     """The paper's head for segmentation: [B, T, width] -> logits [B, stages, T, outputs].
 
+    From Farha and Gall, CVPR 2019.
+
     :param width: the features' channels.
     :param outputs: the number of classes.
     :param stages: each stage after the first refines the softmax of the one before.

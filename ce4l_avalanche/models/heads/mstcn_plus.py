@@ -25,6 +25,8 @@ class DualDilatedLayer(nn.Module):
 class MSTCNPlus(nn.Module):
     """MS-TCN whose first stage has dual dilated layers: [B, T, width] -> logits [B, 1 + refinements, T, outputs].
 
+    MS-TCN++, from Li et al., TPAMI 2020.
+
     :param width: the features' channels.
     :param outputs: the number of classes.
     :param first_layers: in the first stage. Of each layer's two dilations, one doubles and the other halves.

@@ -19,6 +19,8 @@ RELATIONS = (
 class RelationNetwork(nn.Module):
     """The paper's head for clips: the sum of one small layer over each of ten fixed tuples of five frames.
 
+    From Chen et al., ICCV 2019.
+
     :param width: the features' channels.
     :param outputs: how many numbers it gives for a clip.
     :param hidden: the channels of each frame after the first layer.

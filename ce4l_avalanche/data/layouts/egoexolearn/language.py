@@ -20,7 +20,23 @@ TEST_SHARE = 0.2
 
 
 class EgoExoLearn(EgoExoLearnBenchmarks):
-    """EgoExoLearn's repository: its benchmarks, and its questions and moments."""
+    """EgoExoLearn's repository: its benchmarks, and its questions and moments.
+
+    LaViLa's checkpoint is `clip_openai_timesformer_base.narrator_rephraser.ep_0001.md5sum_02dbb9.pth`, linked from the
+    clone's `association_benchmark/README.md`. Every weight in it must fit the model. Loading it runs no code: only
+    tensors, paths, NumPy numbers and its `argparse.Namespace` are read.
+
+    Association's questions are in `association_val_hard.json` and `association_test_hard.json`. Without those files,
+    questions are built from the held-out action clips. The run then says so, and is not compared with the paper.
+
+    Many of EgoExoLearn's exo label files end up to 249 frames early, so its features may match the video's stated
+    length instead. Its 5 fps features must be within a sixth of that length. This catches a mix-up of its two kinds of
+    features.
+
+    EgoExoLearn gives 6,830 multiple-choice questions for `qa`, and 6,689 described spans for `grounding`. We leave out
+    two questions with a malformed answer, and two empty spans. The data has no split, so every run holds out the same
+    fifth of the videos of each task and view. The seed shuffles the options.
+    """
 
     def queries(self, form: str) -> Records[Query]:
         if form in ("steps", "moments"):

@@ -56,6 +56,31 @@ class ViLCo(ClipsOnly):
     """ViLCo-Bench. NLQ is grounding, with a task for each template. MQ is moments, with five tasks of 22 classes.
 
     NLQ needs `nlq_train.json` and `nlq_val.json`, and MQ `ego4d_clip_annotations_v2.json`.
+
+    From Tang et al., NeurIPS 2024. We build its tasks from Ego4D's JSON files by ViLCo's rules, and never open its
+    pickles.
+
+    NLQ reads, for each of `videos[].clips[]`, the `clip_uid`, its start and end, and the `query`, `template`,
+    `clip_start_sec` and `clip_end_sec` of `annotations[].language_queries[]`. Its features are an LMDB that holds,
+    under each clip's id, an `.npz` file with `features` [T, C]. Its tasks come in the order of the training file.
+    ViLCo's code reports its best epoch on val, and pools each task with all earlier ones; we do neither.
+
+    MQ reads, by clip id, `subset`, `duration`, and the `segment`, `label` and `label_id` of `annotations[]`. Its
+    features are a `.pt` file [T, C] for each clip. A task has consecutive label ids. ViLCo's code may give later tasks
+    more weight in the mean.
+
+    - A query without a template joins the template that is nearest by TF-IDF.
+    - An MQ clip joins the task that has most of its moments, and keeps only that task's labels. Once a task has 450
+      clips (650 for a val clip), the clip goes to its second or third choice. A class with fewer than five clips in a
+      split then takes clips from other tasks. On a small part of the data, that can empty a task, and a note says so.
+    - Each class is asked for in words: `stir_/_move_dish` becomes *When: stir or move dish?* `ce4l predict` takes
+      either spelling of the name.
+    - In val, an MQ clip is asked for all 22 classes of its task, so false alarms count. In training, a clip that shows
+      three classes is asked for those three, and for three that are absent. Each of these questions counts as a sample.
+    - `vilco_mq` trains 15 epochs, of which 5 warm up, as ViLCo does. Our rate rises by epoch and then stays.
+    - ViLCo reads times as float32, which leaves it 7,503 moments where we have 7,528.
+    - ViLCo's text features are not needed, since the language model reads the words.
+    - Each clip is averaged down to 1,024 rows.
     """
 
     name = "ViLCo-Bench"

@@ -12,6 +12,9 @@ class Encoder(nn.Module):
 
     A subclass loads its weights in `__init__`, which takes no argument, or only `weights`: the path from
     `--weights`. It sets `preprocessing`, and writes `forward`. It is run in evaluation mode, without gradients.
+
+    `forward` gets (pixel / 255 - mean) / std. A video model sets `window`. It must give equal rows for equal images,
+    whatever else is in the batch, or it is refused.
     """
 
     preprocessing: Preprocessing = Preprocessing()
