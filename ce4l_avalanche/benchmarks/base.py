@@ -82,7 +82,7 @@ class Benchmark(Streamed, Predicting):
     :param later_views: the first task trains on all of `views`, and later ones only on these.
     :param shots: the training samples of each class in each task.
     :param blur: the share of each task's training samples that move to other tasks.
-    :param online: `train_stream` gives each task in pieces of this many samples, for one pass. True is `batch_size`.
+    :param online: `train_stream` has mini-batches of this many samples, for one pass. True is `batch_size`.
     :param holdout: the share of the training videos, or of their groups, that become the val split.
     :param label: the column that has the labels, if not the usual one.
     :param split_column: the column that says what is train, val and test, if not `split`.
@@ -276,8 +276,8 @@ class Benchmark(Streamed, Predicting):
     def guess(self, train: list[int], rows: list[int]) -> list[Outcome]:
         """The outcomes of a predictor that sees no video. By default there are none, and so no label-only score.
 
-        :param train: the places in `items` of one task's training samples.
-        :param rows: the places of its samples to guess.
+        :param train: the indices in `items` of one task's training samples.
+        :param rows: the indices of its samples to guess.
         """
         return []
 
@@ -375,7 +375,7 @@ class Benchmark(Streamed, Predicting):
     def label_only(self, stream: str | Mapping[str, list[int]]) -> tuple[list[Scores | None], Scores | None]:
         """What a predictor that sees no video scores on each task of a stream, and on all its samples.
 
-        :param stream: its name, or the places in `items` of each of its tasks' samples.
+        :param stream: its name, or the indices in `items` of each of its tasks' samples.
         """
         rows_of = self.rows[stream] if isinstance(stream, str) else stream
         if not all(self.rows["train"].values()):  # It too would need the training labels of an earlier run.

@@ -55,14 +55,14 @@ class ContinualRecognition(ClipBenchmark):
     """Classify a segment from the means of its five parts. It is not in the paper, so the settings are ours.
 
     x is [B, 5, C], y [B], and the output [B, classes]. The metrics are `top1`, `balanced_acc` and `macro_f1`, and
-    with two classes `auc` and `ap`. With a `backbone`, x is pictures [B, T, 3, H, W] as uint8.
+    with two classes `auc` and `ap`. With a `backbone`, x is images [B, T, 3, H, W] as uint8.
 
     Ridge regression has no loss, and multiplies each class's estimate by its `class_weights`. Horizon's cosine, NCM,
     SLDA and FeCAM ignore them.
 
     With a backbone, a clip gives an image model five frames, evenly spread, and a video model its window. Augmentation
-    comes after the centre crop, must keep the picture's size, and draws once for all the frames of a clip. Only
-    training steps see it: routers, memories and closed-form methods get the plain picture. The position embedding is
+    comes after the centre crop, must keep the image's size, and draws once for all the frames of a clip. Only
+    training steps see it: routers, memories and closed-form methods get the plain image. The position embedding is
     interpolated to `image_size`. Choose a multiple of the patch, since pixels past the last whole one are not seen.
 
     :param data: the data folder. None is the simulated demo.
@@ -77,9 +77,9 @@ class ContinualRecognition(ClipBenchmark):
     :param backbone: learn from images or raw clips, through a ViT that is named as for `ce4l extract`, or through
         a `models.Backbone` class. The next six settings need one.
     :param weights: its file, as for `ce4l extract --weights`.
-    :param image_size: the side of its pictures, in pixels. The default is the backbone's.
+    :param image_size: the side of its images, in pixels. The default is the backbone's.
     :param preprocessing: a `data.Preprocessing` in place of the backbone's own.
-    :param augment: torchvision's v2 transforms for training. They get uint8 pictures, and must keep their size.
+    :param augment: torchvision's v2 transforms for training. They get uint8 images, and must keep their size.
     :param augment_batches: draw each of those once for a whole batch, and not for each sample.
     :param train_backbone: train all its weights. Otherwise it is frozen, and runs do not store it.
     :param options: those of `Benchmark`.
@@ -239,7 +239,7 @@ class ContinualRecognition(ClipBenchmark):
 
     @classmethod
     def sample_of(cls, new: NewInput, info: Info) -> Tensor:
-        """The x of one `new` file: rows [5, C], or pictures [T, 3, H, W]. `info` is what `prediction_info` gave."""
+        """The x of one `new` file: rows [5, C], or images [T, 3, H, W]. `info` is what `prediction_info` gave."""
         return of_file(new.path, new.rate, info["pictures"]) if info.get("pictures") else new.clip()
 
     @classmethod

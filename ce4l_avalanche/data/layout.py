@@ -157,7 +157,7 @@ class Layout:
         where: str = "",
         columns: Mapping[str, str] | None = None,
     ) -> Video:
-        """A video with its features [T, C] in features/<name>.npy or .pt, and any footage as videos/<name>.
+        """A video with its features [T, C] in `features/<name>.npy` or .pt, and any footage as `videos/<name>`.
 
         :param name: its id.
         :param task: the name of its task.

@@ -117,7 +117,7 @@ class Video(Item):
     :param footage: its video file or folder of images. The default does not exist.
     :param columns: whatever else is known of it, such as the person. `ByColumn` makes tasks of any of these.
     :param take: videos of one take are synchronised views, so row t shows the same moment in each.
-    :param array: where the footage is an HDF5 file, the path in it of the pictures [T, H, W, 3].
+    :param array: where the footage is an HDF5 file, the path in it of the images [T, H, W, 3].
     """
 
     name: str

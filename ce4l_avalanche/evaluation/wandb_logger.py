@@ -14,7 +14,7 @@ from .stock_names import StockValue
 
 
 class WandBLogger(logging.WandBLogger):
-    """Avalanche's logger, with its arguments, made to work with current wandb. It logs numbers and pictures.
+    """Avalanche's logger, with its arguments, made to work with current wandb. It logs numbers and images.
 
     Each value gets an axis of its own. Scores go by the tasks trained and the loss by the steps, and on one shared
     axis wandb would drop whatever comes with a lower step than the value before.

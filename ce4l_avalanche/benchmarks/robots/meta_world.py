@@ -88,7 +88,7 @@ class MetaWorld(Simulator):
     simulator. The policy sees neither the objects' nor the goal's coordinates. If it is interrupted, the same command
     keeps the finished tasks.
 
-    :param size: the pictures' height and width.
+    :param size: the images' height and width.
     :param steps: the most that an episode takes.
     """
 
@@ -104,7 +104,7 @@ class MetaWorld(Simulator):
         return _Scene(task)
 
     def show(self, environment: Any, observation: Any, views: Sequence[str]) -> Observation:
-        """The pictures of the `views`, and of the `observation` only the hand's position: no object's, and no goal."""
+        """The images of the `views`, and of the `observation` only the hand's position: no object's, and no goal."""
         data, renderer = environment.inner.data, _renderer(environment.task, self.size)
         seen = {
             "ee_pos": observation[:3],

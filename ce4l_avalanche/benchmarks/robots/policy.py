@@ -82,7 +82,7 @@ class Policy:
 
     :param model: from inputs [B, 1, width] to chunks [B, chunk x A].
     :param senses: make those inputs.
-    :param pipeline: the pictures' encoder.
+    :param pipeline: the images' encoder.
     :param chunk: the actions of one prediction.
     """
 

@@ -25,7 +25,7 @@ class Simulator:
         raise NotImplementedError
 
     def show(self, environment: Any, observation: Any, views: Sequence[str]) -> Observation:
-        """The pictures of these `views`, and the arm's state, just as the demonstrations have them but upright.
+        """The images of these `views`, and the arm's state, just as the demonstrations have them but upright.
 
         :param environment: one from `make`.
         :param observation: what its last `reset` or `step` gave.

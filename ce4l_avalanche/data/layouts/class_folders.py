@@ -20,7 +20,7 @@ def _split_folders(root: Path) -> dict[Path, str]:
 
 
 class ClassFolders(WholeClips):
-    """A tree <split>/<class>/<clip>. A clip is a video file, a folder of numbered images, or a feature file [T, C].
+    """A tree `<split>/<class>/<clip>`. A clip is a video file, a folder of numbered images, or a feature file [T, C].
 
     In a tree with none of those, each image is a sample, for a backbone.
 

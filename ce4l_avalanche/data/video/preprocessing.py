@@ -20,12 +20,12 @@ def _pair(size: int | tuple[int, ...] | list[int]) -> tuple[int, int]:
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """What an encoder does to a picture: resize it, take its centre, and compute (pixel / 255 - mean) / std.
+    """What an encoder does to an image: resize it, take its centre, and compute (pixel / 255 - mean) / std.
 
     :param size: of the result: (height, width), or one number for a square.
-    :param resize: the box that the picture is first scaled to. The default is `size`.
-    :param mode: "cover" keeps the picture's proportions and fills the box, so the crop loses its edges. "fit" keeps
-        them and stays inside the box, with `fill` around it. "squash" stretches the picture to the box.
+    :param resize: the box that the image is first scaled to. The default is `size`.
+    :param mode: "cover" keeps the image's proportions and fills the box, so the crop loses its edges. "fit" keeps
+        them and stays inside the box, with `fill` around it. "squash" stretches the image to the box.
     :param interpolation: "bicubic", "bilinear", "lanczos", "area" or "nearest".
     :param mean: for red, green and blue. The default is ImageNet's.
     :param std: likewise.
@@ -64,7 +64,7 @@ class Preprocessing:
         return replace(self, resize=max(self._box), mode="cover", scaler="torchvision")
 
     def scaled_size(self, height: float, width: float) -> tuple[int, int]:
-        """Of a picture before the crop. It rounds as torchvision, timm and open_clip do."""
+        """Of an image before the crop. It rounds as torchvision, timm and open_clip do."""
         box = self._box
         if self.mode == "squash":
             return box

@@ -13,7 +13,7 @@ MORE_THAN_ANY_PREFIX = 8
 
 
 class Backbone(nn.Module):
-    """A pretrained transformer that recognition learns through, from pictures.
+    """A pretrained transformer that recognition learns through, from images.
 
     A subclass loads its weights in `__init__`, sets `blocks`, and writes `forward`. It must give the same weights
     every time that it is made, since a run does not store them.
@@ -29,11 +29,11 @@ class Backbone(nn.Module):
     """[C]: the position embedding of its class token, which is added to every prompt."""
 
     def forward(self, pixels: Tensor) -> Tensor:
-        """Normalised pictures [B, 3, H, W], or for a video model [B, window, 3, H, W] -> features [B, width]."""
+        """Normalised images [B, 3, H, W], or for a video model [B, window, 3, H, W] -> features [B, width]."""
         raise NotImplementedError
 
     def resize(self, size: tuple[int, int]) -> None:
-        """Get ready for pictures of another `size`, (height, width). By default it takes any size as it is."""
+        """Get ready for images of another `size`, (height, width). By default it takes any size as it is."""
 
 
 def _append(prompt: Tensor, block: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -73,7 +73,7 @@ class ViLCo(ClipsOnly):
     - An MQ clip joins the task that has most of its moments, and keeps only that task's labels. Once a task has 450
       clips (650 for a val clip), the clip goes to its second or third choice. A class with fewer than five clips in a
       split then takes clips from other tasks. On a small part of the data, that can empty a task, and a note says so.
-    - Each class is asked for in words: `stir_/_move_dish` becomes *When: stir or move dish?* `ce4l predict` takes
+    - Each class is asked for in words: `stir_/_move_dish` becomes "When: stir or move dish?" `ce4l predict` takes
       either spelling of the name.
     - In val, an MQ clip is asked for all 22 classes of its task, so false alarms count. In training, a clip that shows
       three classes is asked for those three, and for three that are absent. Each of these questions counts as a sample.

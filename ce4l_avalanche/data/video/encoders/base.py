@@ -8,7 +8,7 @@ WEIGHTS_OPTION = "--weights FILE, or in a run ContinualRecognition.weights"
 
 
 class Encoder(nn.Module):
-    """Turns pictures into one row of features, for `ce4l extract` and `ce4l predict`.
+    """Turns images into one row of features, for `ce4l extract` and `ce4l predict`.
 
     A subclass loads its weights in `__init__`, which takes no argument, or only `weights`: the path from
     `--weights`. It sets `preprocessing`, and writes `forward`. It is run in evaluation mode, without gradients.
@@ -26,5 +26,5 @@ class Encoder(nn.Module):
     """Anything that it had to assume about its weights. `ce4l extract` prints it."""
 
     def forward(self, pixels: Tensor) -> Tensor:
-        """Normalised pictures [B, 3, H, W], or for a video model [B, window, 3, H, W] -> features [B, C]."""
+        """Normalised images [B, 3, H, W], or for a video model [B, window, 3, H, W] -> features [B, C]."""
         raise NotImplementedError
