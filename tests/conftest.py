@@ -125,6 +125,7 @@ def forget_users_modules(tmp_path_factory, monkeypatch):
 def pytest_collection_finish():
     """Otherwise each full garbage collection searches all of torch, transformers and Avalanche."""
     gc.freeze()
+    gc.set_threshold(100_000)
     gc.enable()
 
 

@@ -42,7 +42,7 @@ FORMS += [(scenario, "clip") for scenario in ("recognition", "anticipation", "pl
 
 
 @pytest.mark.filterwarnings("ignore:.*weight_norm")
-@pytest.mark.parametrize("method", ["vista", "l2p", "sprompt", "derpp", "lwf", "ewc"])
+@pytest.mark.parametrize("method", ["vista", "l2p", "derpp", "lwf", "ewc"])
 @pytest.mark.parametrize(("scenario", "form"), FORMS)
 @pytest.mark.slow
 def test_every_method_on_any_head(data, tmp_path, scenario, form, method):

@@ -44,7 +44,7 @@ def workspace(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("page", "code"), blocks("python"), ids=lambda value: value[:15])
 @pytest.mark.slow
-def test_python_examples_run(page, code, ce4l):
+def test_python_examples_run(page, code, ce4l, in_process):
     if "new_video.pt" in code:
         ce4l("run", "--gin=gin/vista_seg.gin", "--epochs=1", "--bind=ContinualSegmentation.layers=1")
         shutil.copy(next(demo_folder().glob("i3d*/*.pt")), "new_video.pt")

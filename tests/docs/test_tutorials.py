@@ -57,7 +57,7 @@ def follow(page, ce4l, capsys):
 
 @pytest.mark.pictures
 @pytest.mark.slow
-def test_the_commands_run_and_print_what_the_pages_show(tmp_path, ce4l, capsys, monkeypatch):
+def test_the_commands_run_and_print_what_the_pages_show(tmp_path, ce4l, capsys, monkeypatch, in_process):
     need_download("timm/resnet18.a1_in1k")
     monkeypatch.chdir(tmp_path)
     sort_clips(shared("ucf9"))
