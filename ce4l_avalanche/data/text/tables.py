@@ -9,6 +9,7 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import lru_cache
 from pathlib import Path
 
 import pandas as pd
@@ -105,6 +106,7 @@ def parse_ids(text: str, where: str) -> list[int]:
     return ids
 
 
+@lru_cache(maxsize=4096)
 def column_name(name: str) -> str:
     return re.sub(r"[\s-]+", "_", name.strip().lower())
 
