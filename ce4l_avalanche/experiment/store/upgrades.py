@@ -109,7 +109,7 @@ _CHOICES = {
     **dict.fromkeys(["ContinualAnticipation", "ContinualPlanning"], "hidden relation"),
     "ContinualSkill": "attention_lr noise hidden",
     "ContinualVideoLanguage": "language_model frames max_tokens hidden top temperature affordances routed experts "
-    "rank max_rank overlap_weight attention_divisor start_tokens",
+    "rank max_rank overlap_weight attention_divisor start_tokens steered_layers centred_router",
 }
 
 
