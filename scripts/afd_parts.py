@@ -10,6 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 from torch.nn import functional as F
 
+from ce4l_avalanche.data.descriptions import described_queries
 from ce4l_avalanche.data.features.cache import resample
 from ce4l_avalanche.data.features.containers import open_features
 from ce4l_avalanche.data.layouts import open_layout
@@ -58,7 +59,7 @@ def measure(folder: Path, data: Path, split: str) -> dict[str, float]:
     train, held_out = (np.array([step.split == name for step in steps]) for name in ("train", split))
     is_last = np.array([step.task == run.results["tasks"][-1] for step in steps])
     right = np.array(run.classes)[named.argmax(1)] == verbs
-    wordings = {f"When: {step.text}?" if model.form == "span" else f"{step.task}: what is done?" for step in steps}
+    wordings = {query.question for query in described_queries(model.form, records).items}
     ranks = torch.cat([layer.ranks for layer in model.head.layers])
     return {
         "the head's verb, last recipe": 100 * right[held_out & is_last].mean(),

@@ -93,8 +93,8 @@ class ContinualVideoLanguage(Benchmark):
         then computed once, and kept in up to 1 GB of memory. None adapts all.
     :param centred_router: the router reads how a question differs from the first batch's. Otherwise it cannot tell
         questions apart.
-    :param questions: for data that brings none: "labels" words them with the segments' labels, about clips of a few
-        segments. "descriptions" seeks a segment's `text` in its whole video, or names its task and asks for its label.
+    :param questions: "labels" takes the data's own, or else words them with the segments' labels. "descriptions"
+        always makes them: it seeks a segment's `text` in its whole video, or names its task and asks for its label.
     :param options: those of `Benchmark`.
     """
 

@@ -2,6 +2,7 @@
 
 import bisect
 import copy
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -45,7 +46,8 @@ class ByTime(Stream):
             raise InputError(f"ByTime.periods is {periods!r}. It must be a whole number from 1 to 1,000.")
         self.name = column_name(name)
         self.periods = periods
-        self._finished: Mapping[str, Sequence[str]] = {}
+        self.finished: Mapping[str, Sequence[str]] = {}
+        """In a continued run, the videos of each old period."""
 
     @property
     def title(self) -> str:
@@ -54,7 +56,7 @@ class ByTime(Stream):
     def with_videos(self, finished: Mapping[str, Sequence[str]]) -> Stream:
         """The old periods keep their videos. All others are cut into the periods that are left, or else make one."""
         later = copy.copy(self)
-        vars(later).update(_finished=finished)
+        later.finished = finished
         return later
 
     def _cell(self, video: Mapping[str, str]) -> str:
@@ -73,17 +75,17 @@ class ByTime(Stream):
         times = read_times(list(dict.fromkeys(cells.values())), self.name)
         latest = [max(columns_of.videos(item), key=lambda video: times[cells[video]]) for item in records.items]
 
-        old = {video: task for task, videos in reversed(list(self._finished.items())) for video in videos}
+        old = {video: task for task, videos in reversed(list(self.finished.items())) for video in videos}
         trained = {video for item, video in zip(records.items, latest, strict=True) if item.split == "train"}
         new = sorted((cells[video] for video in trained - set(old)), key=lambda cell: (times[cell], cell))
-        periods = max(1, self.periods - len(self._finished))
+        periods = max(1, self.periods - len(self.finished))
         if (different := len({times[cell] for cell in new})) < periods:
             raise InputError(
                 f"ByTime: the training videos{' that are new' * bool(old)} have {different} different values of "
                 f"{self.name}, which is too few for {periods} periods."
             )
         beginnings = _beginnings([times[cell] for cell in new], periods)
-        names = [f"period {len(self._finished) + number + 1}" for number in range(periods)]
+        names = [f"period {len(self.finished) + number + 1}" for number in range(periods)]
 
         def period(cell: str) -> str:
             return names[max(0, bisect.bisect_right(beginnings, times[cell]) - 1)]
@@ -92,7 +94,7 @@ class ByTime(Stream):
             replace(item, task=old.get(video) or period(cells[video]))
             for item, video in zip(records.items, latest, strict=True)
         ]
-        within = {name: [cell for cell in new if period(cell) == name] for name in names}
+        within = {name: list(found) for name, found in itertools.groupby(new, period)}
         spans = "; ".join(f"{name} is {found[0]} to {found[-1]}" for name, found in within.items())
         notes = [*records.notes, f"by the training videos' {self.name}, {spans}"]
-        return replace(records, items=items, tasks=[*self._finished, *names], notes=notes)
+        return replace(records, items=items, tasks=[*self.finished, *names], notes=notes)

@@ -94,11 +94,12 @@ class CaptainCook4D(Published):
     def _named(self, video: Video, step: Step, where: str) -> tuple[str, Segment]:
         """A description is a verb, a hyphen and a sentence."""
         try:
-            verb, text = step["description"].split("-", 1)[0], step["description"].split("-", 1)[-1].strip()
+            parts = step["description"].split("-", 1)
+            verb, text = parts[0].strip().lower(), parts[-1].strip()
             if self._label == "mistake":
                 label = str(int(step["has_errors"]))
             else:
-                label = f"step{step['step_id']}" if self._label == "step" else verb.strip().lower()
+                label = f"step{step['step_id']}" if self._label == "step" else verb
             return label, self.make_segment(video, step["start_time"], step["end_time"], text, where)
         except KeyError as error:
             raise InputError(f"{where}: lacks {error}. Download the file again.") from None

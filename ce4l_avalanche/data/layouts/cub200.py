@@ -6,7 +6,7 @@ from .bases.stills import SplitByPermutation
 
 
 class CUB200(SplitByPermutation):
-    """images/<class>/*.jpg. The split is that of FlyGCL and MISA, which ignore the official one.
+    """`images/<class>/*.jpg`. The split is that of FlyGCL and MISA, which ignore the official one.
 
     From Wah et al., 2011. That split is drawn with seed 42. For the official one, write a `videos.csv`.
     """

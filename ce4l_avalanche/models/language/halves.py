@@ -29,6 +29,7 @@ class Halves:
         self.upper = _with_layers(model, slice(-count, None))
         self._kept: dict[tuple[int, ...], Tensor] = {}
         self._room = KEPT_BYTES
+        self._device = model.device
         ids = torch.arange(8, device=model.device)[None]
         whole = model(input_ids=ids).last_hidden_state
         if not torch.allclose(self.states(ids), whole, atol=1e-2 * whole.std().item()):
@@ -48,8 +49,10 @@ class Halves:
 
     def states(self, ids: Tensor) -> Tensor:
         """Tokens [B, P], where negative ones are padding -> the last hidden states [B, P, width]."""
-        self.lower.to(ids.device)
-        self.upper.to(ids.device)
+        if ids.device != self._device:
+            self._device = ids.device
+            self.lower.to(ids.device)
+            self.upper.to(ids.device)
         real = ids >= 0
         texts = [tuple(token for token in row if token >= 0) for row in ids.tolist()]
         found = torch.cat([self._lower_states(text).to(ids.device) for text in texts])
