@@ -3,6 +3,8 @@
 from typing import NamedTuple
 
 from ...results import Values
+from ...training import AFD, AFDPlugin
+from ..config.settings import Settings
 
 _REPLAYED = "replay_ratio=uniform(0.2, 0.7)"
 _WEIGHT = "weight=loguniform(0.01, 10)"
@@ -20,8 +22,6 @@ class Entrant(NamedTuple):
     """The first of these with which it suits the scenario and fits the budget is taken. None changes nothing."""
     tunes_chunks: bool = False
     """From one up to as many as fit."""
-    scenario_binds: tuple[str, ...] = ("ContinualVideoLanguage.affordances=False",)
-    """In full, for a scenario that has them. Without AFD's loss on verbs, affordance tokens only hide the video."""
 
     def named(self, *texts: str | None) -> list[str]:
         return [f"{self.plugin}.{text}" for text in texts if text]
@@ -29,6 +29,14 @@ class Entrant(NamedTuple):
     def space(self, settings: Values) -> list[str]:
         most = settings[f"{self.plugin}.chunks"] if self.tunes_chunks else 1
         return self.named(*self.ranges, f"chunks=int(1, {most})" if most > 1 else None)
+
+
+def frames_for_baselines(settings: Settings) -> list[str]:
+    """Without AFD's loss on verbs, affordance tokens only hide the video. The user's own choice stands."""
+    name = settings.of_scenario("affordances")
+    chosen = {settings.name(*setting) for setting in settings.given}
+    has_afd = any(isinstance(part, type) and issubclass(part, AFD | AFDPlugin) for part in settings.arguments)
+    return [f"{name}=False"] if name in settings.flat() and name not in chosen and not has_afd else []
 
 
 ENTRANTS = {
@@ -54,7 +62,6 @@ ENTRANTS = {
     "afd": Entrant(
         "AFDPlugin",
         ("replay_weight=loguniform(0.2, 5)", "consistency=loguniform(0.2, 5)", "temperature=uniform(1, 2)"),
-        scenario_binds=(),
     ),
 }
 USUAL = ["joint", "finetune", "er", "er_ace", "derpp", "vista", "ncm", "slda", "ranpac", "horizon"]

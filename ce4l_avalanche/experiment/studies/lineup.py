@@ -20,7 +20,7 @@ from ..config.statements import BUNDLED, find_gin
 from ..execution import choose_device, prepare
 from ..extraction import extract_features
 from ..summary import SIMULATED
-from .entrants import ENTRANTS, USUAL, Entrant
+from .entrants import ENTRANTS, USUAL, Entrant, frames_for_baselines
 from .grid_plan import gin_name, named_gin, refuse_overruled
 from .tuning import Tuning
 
@@ -47,7 +47,7 @@ def _setting(text: str) -> str:
 
 
 def _entrant(file: Path) -> Entrant:
-    return ENTRANTS.get(file.stem, Entrant()) if file.is_relative_to(BUNDLED) else Entrant(scenario_binds=())
+    return ENTRANTS.get(file.stem, Entrant()) if file.is_relative_to(BUNDLED) else Entrant()
 
 
 def _scenario_file(name: str) -> Path:
@@ -176,7 +176,7 @@ class Lineup:
         given = self.settings(files, self.binds)
         idle = {binding.where for binding in given.unused}
         binds = [*self._of_problem, *(text for text in self.binds if f"--bind {text!r}" not in idle)]
-        binds += self._not_bound([text for text in entrant.scenario_binds if _setting(text) in given.flat()])
+        binds += frames_for_baselines(given)
         binds += [] if budget == NO_BUDGET else [f"Run.memory={budget!r}"]
         refusals = []
         for attempt in entrant.tries:
