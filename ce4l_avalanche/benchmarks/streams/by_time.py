@@ -14,8 +14,8 @@ from ...errors import InputError, suggest
 from .base import Stream
 
 
-def _beginnings(times: Sequence[float], periods: int) -> list[float]:
-    """The first time of each period. Each in turn takes its share of the sorted `times` that are left."""
+def _beginnings(times: Sequence[float], periods: int) -> list[int]:
+    """The index in the sorted `times` at which each period begins. Each in turn takes its share of those left."""
     firsts = [place for place, time in enumerate(times) if place == 0 or time != times[place - 1]]
     chosen = [0]
     for left in range(periods, 1, -1):
@@ -23,7 +23,7 @@ def _beginnings(times: Sequence[float], periods: int) -> list[float]:
         ideal = start + (len(times) - start) / left
         possible = range(chosen[-1] + 1, len(firsts) - left + 2)
         chosen.append(min((abs(firsts[number] - ideal), number) for number in possible)[1])
-    return [times[firsts[number]] for number in chosen]
+    return [firsts[number] for number in chosen]
 
 
 class ByTime(Stream):
@@ -69,6 +69,21 @@ class ByTime(Stream):
             raise InputError(f"Video {video['video']!r} has no {self.name}, so it is in no period. Fill that in.")
         return video[self.name]
 
+    def _periods(self, cells: list[str], times: Mapping[str, float]) -> dict[str, list[str]]:
+        """The `cells` of the new training videos, in order, under the name of their period."""
+        count = max(1, self.periods - len(self.finished))
+        if (different := len({times[cell] for cell in cells})) < count:
+            raise InputError(
+                f"ByTime: the training videos{' that are new' * bool(self.finished)} have {different} different "
+                f"values of {self.name}, which is too few for {count} periods."
+            )
+        in_order = sorted(cells, key=lambda cell: (times[cell], cell))
+        bounds = [*_beginnings([times[cell] for cell in in_order], count), len(in_order)]
+        return {
+            f"period {number}": in_order[first:stop]
+            for number, (first, stop) in enumerate(itertools.pairwise(bounds), len(self.finished) + 1)
+        }
+
     def assign(self, records: Records[Item], columns_of: Columns, seed: int) -> Records[Item]:
         """Only training videos decide the cuts. A sample of two videos goes by the later one."""
         cells = {v["video"]: self._cell(v) for item in records.items for v in columns_of.of_each_video(item)}
@@ -77,24 +92,14 @@ class ByTime(Stream):
 
         old = {video: task for task, videos in reversed(list(self.finished.items())) for video in videos}
         trained = {video for item, video in zip(records.items, latest, strict=True) if item.split == "train"}
-        new = sorted((cells[video] for video in trained - set(old)), key=lambda cell: (times[cell], cell))
-        periods = max(1, self.periods - len(self.finished))
-        if (different := len({times[cell] for cell in new})) < periods:
-            raise InputError(
-                f"ByTime: the training videos{' that are new' * bool(old)} have {different} different values of "
-                f"{self.name}, which is too few for {periods} periods."
-            )
-        beginnings = _beginnings([times[cell] for cell in new], periods)
-        names = [f"period {len(self.finished) + number + 1}" for number in range(periods)]
-
-        def period(cell: str) -> str:
-            return names[max(0, bisect.bisect_right(beginnings, times[cell]) - 1)]
+        periods = self._periods([cells[video] for video in trained - set(old)], times)
+        names = list(periods)
+        cuts = [times[within[0]] for within in periods.values()][1:]
 
         items = [
-            replace(item, task=old.get(video) or period(cells[video]))
+            replace(item, task=old.get(video) or names[bisect.bisect_right(cuts, times[cells[video]])])
             for item, video in zip(records.items, latest, strict=True)
         ]
-        within = {name: list(found) for name, found in itertools.groupby(new, period)}
-        spans = "; ".join(f"{name} is {found[0]} to {found[-1]}" for name, found in within.items())
+        spans = "; ".join(f"{name} is {within[0]} to {within[-1]}" for name, within in periods.items())
         notes = [*records.notes, f"by the training videos' {self.name}, {spans}"]
         return replace(records, items=items, tasks=[*self.finished, *names], notes=notes)

@@ -93,7 +93,6 @@ class VideoLanguageModel(AdaptedModel):
         )
         super().__init__(AffordanceHead(width, hidden, vocabulary, temperature), scheduler, width)
         self.language = frozen
-        self.steered_layers = steered_layers
         self.form = form
         self.max_answer = max_answer
         self.verbs = verbs
@@ -165,8 +164,9 @@ class VideoLanguageModel(AdaptedModel):
 
     def _states(self, ids: Tensor, cache: Any = None, generating: bool = False) -> tuple[Tensor, Any]:
         """The last layer's [B, P, width], and the keys and values to go on from. Given those, P is 1."""
-        if self.steered_layers is not None:
-            return self.language.halves(self.steered_layers).states(ids), None
+        scheduler: Any = self.head
+        if scheduler.steered is not None:
+            return self.language.halves(scheduler.steered).states(ids), None
         real, new = ids != PAD, slice(None if cache is None else -1, None)
         output = self.language.model.base_model(
             input_ids=ids.clamp(min=0)[:, new],
