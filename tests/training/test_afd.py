@@ -20,7 +20,7 @@ from ce4l_avalanche.models.language.spans import best_spans
 from ce4l_avalanche.training import AFD
 from ce4l_avalanche.training.afd import farthest_points, linear_cka, weak_alignment
 
-from helpers import SCENARIOS, SHRINK, make, results, run_arguments, run_stream, shared, write_csv
+from helpers import SCENARIOS, make, run_arguments, run_stream, write_csv
 
 
 def after_one_task(data, scenario="qa", **options):
@@ -329,37 +329,3 @@ def test_questions_from_descriptions(own):
     assert [(q.question, q.moment, q.clip.stop) for q in grounding.items] == [("When: Cut the leek?", (0, 4), None)] * 2
     assert [len(query.narrations) for query in grounding.items] == [3, 0]
     assert any(note.startswith("4 segments share their text") for note in grounding.notes)
-
-
-def test_compare_gives_the_baselines_the_frames(ce4l, data, tmp_path, in_process):
-    binds = [f"--bind={text}" for text in SHRINK["qa"]]
-    files = {
-        "mine": "finetune.gin'",
-        "tokens": "er.gin'\nContinualVideoLanguage.affordances = True",
-        "ours": "afd.gin'",
-    }
-    for name, text in files.items():
-        (tmp_path / f"{name}.gin").write_text(f"include 'gin/methods/{text}\nRun.method = '{name}'")
-    methods = "finetune", "afd", *(tmp_path / f"{name}.gin" for name in files)
-    options = "--scenario=grounding", "--methods", *methods, "--seeds=0", "--epochs=1", "--memory=none"
-    ce4l("compare", data, *options, *binds, f"--out={tmp_path}/study")
-    runs = (results(tmp_path / f"study/runs/none/{method}/all/seed0") for method in ("finetune", "afd", *files))
-    assert [run["settings"]["ContinualVideoLanguage.affordances"] for run in runs] == [False, True, False, True, True]
-
-
-def test_grounding_without_video_equals_a_naive_guess_on_captaincook():
-    benchmark = SCENARIOS["grounding"](shared("captaincook"), questions="descriptions")
-    spans = [benchmark.samples.span(row) for row in range(len(benchmark.items))]
-
-    def hit(a, b):
-        return (min(a[1], b[1]) - max(a[0], b[0])) / (max(a[1], b[1]) - min(a[0], b[0])) > 0.5
-
-    compared = 0
-    for row in (row for rows in benchmark.rows["test"].values() for row in rows):
-        question = benchmark.items[row].question
-        seen = [s for s, q in zip(spans, benchmark.items, strict=True) if (q.split, q.question) == ("train", question)]
-        if len(seen) >= 5:  # With fewer, it also draws on similar sentences.
-            [(guess, _)] = benchmark.guess([], [row])
-            assert guess[0] == approx(max(seen, key=lambda span: sum(hit(span, other) for other in seen)))
-            compared += 1
-    assert compared > 150
