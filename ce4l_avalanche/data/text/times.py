@@ -7,17 +7,27 @@ import pandas as pd
 
 from ...errors import InputError
 
-_NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?")
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_NUMBERS = {
+    mark: re.compile(rf"[+-]?(\d+|[1-9]\d{{0,2}}([{thousands}\s]\d{{3}})+)([{mark}]\d+)?([eE][+-]?\d+)?")
+    for mark, thousands in ((".", ","), (",", "."))
+}
+"""By the mark before the decimals."""
 _YEAR_LAST = re.compile(r"(\d\d?)([./-]) ?(\d\d?)[./-] ?(\d{4})")
 _MONTH_AND_YEAR = re.compile(r"(0?[1-9]|1[0-2])[./-]((?:19|20)\d\d)")
 
 
+def _is_number(cell: str) -> bool:
+    return any(number.fullmatch(cell) for number in _NUMBERS.values())
+
+
 def _numbers(cells: Collection[str], column: str) -> dict[str, float]:
+    """A column that can be read in both ways has decimal points, unless it has a comma."""
+    marks = [mark for mark, number in _NUMBERS.items() if all(map(number.fullmatch, cells))]
     with_comma = [cell for cell in cells if "," in cell]
-    if with_comma and (all(map(_THOUSANDS.fullmatch, with_comma)) or any("." in cell for cell in cells)):
-        raise InputError(f"In the {column} {with_comma[0]!r}, ',' may mark decimals or thousands. Write plain numbers.")
-    return {cell: float(cell.replace(",", ".")) for cell in cells}
+    if not marks or (len(marks) > 1 and with_comma):
+        cell = (with_comma or [cell for cell in cells if "." in cell])[0]
+        raise InputError(f"In the {column} {cell!r}, ',' or '.' may mark decimals or thousands. Write plain numbers.")
+    return {cell: float(re.sub(rf"[^\deE+\-{marks[0]}]", "", cell).replace(",", ".")) for cell in cells}
 
 
 def _day_comes_first(cells: Collection[str], column: str) -> bool:
@@ -51,6 +61,6 @@ def _dates(cells: Collection[str], column: str) -> dict[str, float]:
 
 def read_times(cells: Collection[str], column: str) -> dict[str, float]:
     """For each of the `cells`, a number that sorts as it does. A date without a time zone is in UTC."""
-    if all(map(_NUMBER.fullmatch, cells)) and not all(map(_MONTH_AND_YEAR.fullmatch, cells)):
+    if all(map(_is_number, cells)) and not all(map(_MONTH_AND_YEAR.fullmatch, cells)):
         return _numbers(cells, column)
-    return _dates(sorted(cells, key=lambda cell: bool(_NUMBER.fullmatch(cell))), column)
+    return _dates(sorted(cells, key=_is_number), column)

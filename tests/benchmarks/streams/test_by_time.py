@@ -65,6 +65,9 @@ def test_every_spelling_sorts_as_the_dates_do(spelling):
     [
         ["-2", "9", "9.5", "10"],
         ["9,25", "9,5", "10"],
+        ["999.5", "1,200", "1,250.5", "12,000"],
+        ["999,5", "1.200", "1.250,5", "12 000", "1.000.000"],
+        ["1.125", "2", "1e3"],
         ["11.2020", "03.2021"],
         ["04.03.2021", "03.04.2021"],
         ["2021-03-04T12:00+02:00", "2021-03-04T11:00Z", "5 March 2021"],
@@ -84,6 +87,7 @@ def test_orders_by_hand(cells):
         (["7", "soon"], "It has 'soon'"),
         (["2021-02-30"], "It has '2021-02-30'"),
         (["950", "1,200"], "decimals or thousands"),
+        (["9.5", "9,75"], "decimals or thousands"),
     ],
 )
 def test_what_is_unclear_is_refused(cells, message):
