@@ -57,7 +57,10 @@ class Streamed(CLScenario):
         if self.earlier:
             records = self.earlier.renumber(records)
         if self.design.holdout:
-            kept, val, notes = hold_out(records.items, self.design.holdout, Columns(self.layout))
+            columns = Columns(self.layout)
+            stream = self.design.stream.with_videos(self.earlier.videos_by_task() if self.earlier else {})
+            self.design.stream, tasks = stream.before_holdout(records, columns)
+            kept, val, notes = hold_out(records.items, tasks, self.design.holdout, columns)
             scored = self.as_scored(replace(records, items=val, notes=notes))
             records = replace(records, items=kept + scored.items, notes=records.notes + scored.notes)
         return records

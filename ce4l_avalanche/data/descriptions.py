@@ -1,5 +1,6 @@
 """Questions built from the words that describe tasks and segments."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,13 +11,17 @@ from .questions import narrations_by_video
 from .records import Query, Records, Segment, Span
 
 
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"\w+", text.casefold()))
+
+
 def _when(segments: Sequence[Segment]) -> list[Query]:
-    """Of one video. A sentence that it shows twice has no single answer."""
-    times = Counter(segment.text for segment in segments)
+    """Of one video. A sentence that it shows twice, in any case or punctuation, has no single answer."""
+    times = Counter(_words(segment.text) for segment in segments)
     queries = []
     for segment in segments:
         span = segment.span
-        if times[segment.text] == 1 and span.stop is not None:
+        if times[_words(segment.text)] == 1 and span.stop is not None:
             whole_video = Span(span.file, where=span.where)
             queries.append(Query(*segment.place, whole_video, f"When: {segment.text}?", moment=(span.start, span.stop)))
     return queries

@@ -317,7 +317,7 @@ def test_a_span_is_sure_if_its_frames_are_near_each_other(data):
 
 
 def test_questions_from_descriptions(own):
-    rows = [[0, 2, "cut", "Cut the leek"], [2, 3, "stir_in", "Stir"], [5, 6, "stir_in", "Stir"]]
+    rows = [[0, 2, "cut", "Cut the leek"], [2, 3, "stir_in", "Stir"], [5, 6, "stir_in", "stir."]]
     table = [[video, *row] for video in ("t0_ego0", "t0_ego2") for row in rows]
     write_csv(own / "segments.csv", [["video", "start", "end", "label", "text"], *table])
     asked = SCENARIOS["qa"](own, questions="descriptions").items

@@ -5,6 +5,8 @@ import runpy
 import numpy as np
 from pytest import approx
 
+from ce4l_avalanche.experiment.config.loading import load_settings
+
 from helpers import ROOT, SCENARIOS, SHRINK, results, run_arguments, shared, write_csv
 
 
@@ -18,6 +20,14 @@ def test_compare_gives_the_baselines_the_frames(ce4l, data, tmp_path, in_process
     ce4l("compare", data, *options, *binds, f"--out={tmp_path}/study")
     runs = (results(tmp_path / f"study/runs/none/{method}/all/seed0") for method in ("finetune", "afd", *files))
     assert [run["settings"]["ContinualVideoLanguage.affordances"] for run in runs] == [False, True, False, True, True]
+
+
+def test_a_plain_run_of_a_baseline_is_told_of_the_frames():
+    def notes(method, *binds):
+        return "".join(load_settings(["gin/scenarios/qa.gin", f"gin/methods/{method}.gin"], binds, []).notes)
+
+    assert "Bind ContinualVideoLanguage.affordances=False" in notes("er")
+    assert notes("afd") == notes("er", "ContinualVideoLanguage.affordances=True") == ""
 
 
 def test_grounding_without_video_equals_a_naive_guess_on_captaincook():

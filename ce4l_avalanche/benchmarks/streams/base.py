@@ -115,6 +115,14 @@ class Stream:
         """
         return self
 
+    def before_holdout(self, records: Records[Item], columns_of: Columns) -> tuple["Stream", list[str]]:
+        """The stream to use under `holdout`, and each item's task, of which that takes a share. By default, the data's.
+
+        :param records: before any training video has become val.
+        :param columns_of: gives an item's columns.
+        """
+        return self, [item.task for item in records.items]
+
     @property
     def title(self) -> str:
         """Names the stream in results, TensorBoard and reports."""

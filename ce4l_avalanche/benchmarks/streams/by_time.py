@@ -3,6 +3,7 @@
 import bisect
 import copy
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -10,8 +11,14 @@ from ...data.columns import Columns
 from ...data.records import Item, Records
 from ...data.text.tables import column_name
 from ...data.text.times import read_times
-from ...errors import InputError, suggest
+from ...errors import InputError, some, suggest
 from .base import Stream
+
+MOST = 1000
+
+
+def _name(number: int) -> str:
+    return f"period {number}"
 
 
 def _beginnings(times: Sequence[float], periods: int) -> list[int]:
@@ -29,8 +36,9 @@ def _beginnings(times: Sequence[float], periods: int) -> list[int]:
 class ByTime(Stream):
     """Periods in the order of time, each with about as many training videos. Videos of one time stay together.
 
-    Only training videos decide the cuts, and a val or test video joins the period of its time. A sample of two videos
-    goes by the later one. In a continued run, the old periods keep their videos, and all new videos make the next one.
+    The training videos of all views decide the cuts, and a val or test video joins the period of its time. A sample of
+    two videos goes by the later one. `order_seed` has no effect. In a continued run, the old periods keep their videos,
+    and all new videos make the next one, with a note if some are older than that.
 
     Dates need a year of four digits. In a column of dates such as 03/04/2021, one that can be read only one way decides
     for all, and otherwise it is refused. Dots put the day first.
@@ -42,12 +50,14 @@ class ByTime(Stream):
     def __init__(self, name: str = "date", periods: int = 4) -> None:
         if not isinstance(name, str) or not name.strip():
             raise InputError(f"ByTime.name is {name!r}. Name a column of videos.csv.")
-        if not isinstance(periods, int) or not 1 <= periods <= 1000:
-            raise InputError(f"ByTime.periods is {periods!r}. It must be a whole number from 1 to 1,000.")
+        if not isinstance(periods, int) or not 1 <= periods <= MOST:
+            raise InputError(f"ByTime.periods is {periods!r}. It must be a whole number from 1 to {MOST:,}.")
         self.name = column_name(name)
         self.periods = periods
         self.finished: Mapping[str, Sequence[str]] = {}
         """In a continued run, the videos of each old period."""
+        self.were_training: set[str] = set()
+        """Before `holdout`, which so moves no cut."""
 
     @property
     def title(self) -> str:
@@ -58,6 +68,12 @@ class ByTime(Stream):
         later = copy.copy(self)
         later.finished = finished
         return later
+
+    def before_holdout(self, records: Records[Item], columns_of: Columns) -> tuple[Stream, list[str]]:
+        """Each period gives its share, and the cuts stay where they are without `holdout`."""
+        fixed = copy.copy(self)
+        fixed.were_training = {v for item in records.items if item.split == "train" for v in columns_of.videos(item)}
+        return fixed, [item.task for item in self.assign(records, columns_of, 0).items]
 
     def _cell(self, video: Mapping[str, str]) -> str:
         if self.name not in video:
@@ -71,7 +87,10 @@ class ByTime(Stream):
 
     def _periods(self, cells: list[str], times: Mapping[str, float]) -> dict[str, list[str]]:
         """The `cells` of the new training videos, in order, under the name of their period."""
-        count = max(1, self.periods - len(self.finished))
+        done = max((n for n in range(1, MOST + len(self.finished) + 1) if _name(n) in self.finished), default=0)
+        count = max(1, self.periods - done)
+        if self.finished and not cells:
+            raise InputError("ByTime: the data has no training video that is new to the earlier run. Add some.")
         if (different := len({times[cell] for cell in cells})) < count:
             raise InputError(
                 f"ByTime: the training videos{' that are new' * bool(self.finished)} have {different} different "
@@ -80,8 +99,8 @@ class ByTime(Stream):
         in_order = sorted(cells, key=lambda cell: (times[cell], cell))
         bounds = [*_beginnings([times[cell] for cell in in_order], count), len(in_order)]
         return {
-            f"period {number}": in_order[first:stop]
-            for number, (first, stop) in enumerate(itertools.pairwise(bounds), len(self.finished) + 1)
+            _name(number): in_order[first:stop]
+            for number, (first, stop) in enumerate(itertools.pairwise(bounds), done + 1)
         }
 
     def assign(self, records: Records[Item], columns_of: Columns, seed: int) -> Records[Item]:
@@ -92,6 +111,7 @@ class ByTime(Stream):
 
         old = {video: task for task, videos in reversed(list(self.finished.items())) for video in videos}
         trained = {video for item, video in zip(records.items, latest, strict=True) if item.split == "train"}
+        trained |= self.were_training.intersection(latest)
         periods = self._periods([cells[video] for video in trained - set(old)], times)
         names = list(periods)
         cuts = [times[within[0]] for within in periods.values()][1:]
@@ -102,4 +122,7 @@ class ByTime(Stream):
         ]
         spans = "; ".join(f"{name} is {within[0]} to {within[-1]}" for name, within in periods.items())
         notes = [*records.notes, f"by the training videos' {self.name}, {spans}"]
+        old_end = max((times[cells[video]] for video in trained.intersection(old)), default=-math.inf)
+        if early := sorted(video for video in set(latest) - set(old) if times[cells[video]] < old_end):
+            notes.append(f"{len(early):,} videos of {names[0]} are older than the end of the old ones: {some(early)}")
         return replace(records, items=items, tasks=[*self.finished, *names], notes=notes)

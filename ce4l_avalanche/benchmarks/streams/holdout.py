@@ -17,13 +17,13 @@ def _unit(columns: Mapping[str, str]) -> str:
     return columns.get("group", columns["video"]).casefold()
 
 
-def _choose(training: Sequence[Item], units: Sequence[set[str]], share: float) -> set[str]:
+def _choose(training: Sequence[Item], tasks: Sequence[str], units: Sequence[set[str]], share: float) -> set[str]:
     """About `share` of the units of each task and view. No task, view or class loses its last training video."""
     strata: dict[str, set[object]] = defaultdict(set)
     classes: dict[str, set[int]] = defaultdict(set)
-    for item, names in zip(training, units, strict=True):
+    for item, task, names in zip(training, tasks, units, strict=True):
         for name in names:
-            strata[name].add((item.task, item.view))
+            strata[name].add((task, item.view))
             classes[name].update(item.class_ids())
     sizes = Counter(stratum for found in strata.values() for stratum in found)
     left = sizes + Counter[object](label for found in classes.values() for label in found)
@@ -48,11 +48,14 @@ def _choose(training: Sequence[Item], units: Sequence[set[str]], share: float) -
     return chosen
 
 
-def hold_out(items: Sequence[Item], share: float, columns: Columns) -> tuple[list[Item], list[Item], list[str]]:
+def hold_out(
+    items: Sequence[Item], tasks: Sequence[str], share: float, columns: Columns
+) -> tuple[list[Item], list[Item], list[str]]:
     """The items that stay as they are, those that become val, and notes. No seed changes the choice."""
     training = [item for item in items if item.split == "train"]
     units = [set(map(_unit, columns.of_each_video(item))) for item in training]
-    chosen = _choose(training, units, share)
+    training_tasks = [task for item, task in zip(items, tasks, strict=True) if item.split == "train"]
+    chosen = _choose(training, training_tasks, units, share)
     kind = "groups" if training and "group" in columns.of_each_video(training[0])[0] else "videos"
     if not chosen:
         raise InputError(f"holdout finds no training {kind} to spare: each is the last of its task, view or class.")

@@ -22,6 +22,7 @@ from ...paths import user_path
 from ...sizes import byte_count, exact_size
 from ..store.checkpoint import require_both_halves
 from ..store.folder import RunFolder
+from .baselines import frames_for_baselines
 from .catalogue import in_catalogue
 from .checks import check_binding
 from .gin_state import constants
@@ -267,6 +268,8 @@ def load_settings(
         else:  # One file may well serve several methods.
             note = f"{binding.where} has no effect, since this run does not use {binding.scoped_owner}"
             settings.notes.append(note + _way_to_use(binding.owner, key[1]))
+    for text in frames_for_baselines(settings):
+        settings.notes.append(f"without AFD, the affordance tokens may hide the video. Bind {text}")
     for folder in (RunFolder(Path(file).parent) for file in files):
         if folder.config in map(Path, files) and folder.description.exists():
             settings.adopt(folder.read_description()["lacked"])

@@ -3,8 +3,6 @@
 from typing import NamedTuple
 
 from ...results import Values
-from ...training import AFD, AFDPlugin
-from ..config.settings import Settings
 
 _REPLAYED = "replay_ratio=uniform(0.2, 0.7)"
 _WEIGHT = "weight=loguniform(0.01, 10)"
@@ -29,14 +27,6 @@ class Entrant(NamedTuple):
     def space(self, settings: Values) -> list[str]:
         most = settings[f"{self.plugin}.chunks"] if self.tunes_chunks else 1
         return self.named(*self.ranges, f"chunks=int(1, {most})" if most > 1 else None)
-
-
-def frames_for_baselines(settings: Settings) -> list[str]:
-    """Without AFD's loss on verbs, affordance tokens only hide the video. The user's own choice stands."""
-    name = settings.of_scenario("affordances")
-    chosen = {settings.name(*setting) for setting in settings.given}
-    has_afd = any(isinstance(part, type) and issubclass(part, AFD | AFDPlugin) for part in settings.arguments)
-    return [f"{name}=False"] if name in settings.flat() and name not in chosen and not has_afd else []
 
 
 ENTRANTS = {

@@ -14,13 +14,14 @@ from ...errors import InputError, UnsuitableError, raise_problems
 from ...messages import log, note
 from ...paths import user_path
 from ...sizes import byte_count, exact_size
+from ..config.baselines import frames_for_baselines
 from ..config.loading import load_settings, refuse_unused
 from ..config.settings import Settings
 from ..config.statements import BUNDLED, find_gin
 from ..execution import choose_device, prepare
 from ..extraction import extract_features
 from ..summary import SIMULATED
-from .entrants import ENTRANTS, USUAL, Entrant, frames_for_baselines
+from .entrants import ENTRANTS, USUAL, Entrant
 from .grid_plan import gin_name, named_gin, refuse_overruled
 from .tuning import Tuning
 

@@ -67,7 +67,11 @@ def test_every_spelling_sorts_as_the_dates_do(spelling):
         ["9,25", "9,5", "10"],
         ["999.5", "1,200", "1,250.5", "12,000"],
         ["999,5", "1.200", "1.250,5", "12 000", "1.000.000"],
-        ["1.125", "2", "1e3"],
+        ["0.5", "1.125", "2", "1e3"],
+        ["20190601", "2020", "20210601", "2022"],
+        ["2021.02", "2021.10"],
+        ["2021:01:05 10:00:00", "2021:02:03 09:00:00", "2021:10:01"],
+        ["2021-01-01 10:00 GMT+9", "Fri Jan 01 2021 11:00:00 GMT+0900", "2021-01-01 03:00", "2021-01-01 01:00 UTC-3"],
         ["11.2020", "03.2021"],
         ["04.03.2021", "03.04.2021"],
         ["2021-03-04T12:00+02:00", "2021-03-04T11:00Z", "5 March 2021"],
@@ -87,6 +91,10 @@ def test_orders_by_hand(cells):
         (["7", "soon"], "It has 'soon'"),
         (["2021-02-30"], "It has '2021-02-30'"),
         (["950", "1,200"], "decimals or thousands"),
+        (["900", "1.200"], "decimals or thousands"),
+        (["2021.9", "2021.10"], "a number or a date"),
+        (["05012021", "1012022"], "a number or a date"),
+        (["10:30 +0100"], "a year of four digits"),
         (["9.5", "9,75"], "decimals or thousands"),
     ],
 )
@@ -102,7 +110,7 @@ def test_a_run_goes_on_with_later_videos_and_keeps_its_periods(ce4l, own, tmp_pa
     binds = "--bind=Run.stream=@ByTime()", "--bind=ByTime.periods=2"
     ce4l(*run_arguments("recognition", "ncm", own, tmp_path / "first", *binds))
     again = "run", f"--from={tmp_path}/first", f"--data={own}", f"--out={tmp_path}/second"
-    assert "that are new have 0 different values" in ce4l(*again, code=2)
+    assert "no training video that is new" in ce4l(*again, code=2)
     for name, rows in tables.items():
         write_csv(own / name, rows)
     ce4l(*again)
@@ -113,3 +121,20 @@ def test_a_run_goes_on_with_later_videos_and_keeps_its_periods(ce4l, own, tmp_pa
         "period 3": {"t1"},
     }
     assert results(tmp_path / "second")["data"]["samples"]["test_ego"] == [12, 12, 12]
+
+
+def test_holdout_takes_from_each_period_and_moves_no_cut(own):
+    """Each period has a video of each of the data's own tasks, so that those say nothing of it."""
+    days = {"ego0": 0, "ego1": 10, "exo0": 20, "exo1": 30}
+    dated(own, lambda video: days.get(video[3:], 0) + int(video[1]))
+    whole, held = (SCENARIOS["recognition"](own, stream=ByTime(), holdout=share) for share in (None, 0.3))
+    assert list(map(len, videos(held, "val"))) == [1, 1, 1, 1]
+    assert list(map(set.union, videos(held), videos(held, "val"))) == videos(whole)
+
+
+def test_a_period_that_was_skipped_comes_under_a_new_number_with_a_note(ce4l, own, tmp_path):
+    binds = "Run.stream=@ByTime()", "ByTime.periods=3", "Run.tasks=['period 2', 'period 3']"
+    ce4l(*run_arguments("recognition", "ncm", dated(own), tmp_path / "first", *(f"--bind={text}" for text in binds)))
+    printed = ce4l("run", f"--from={tmp_path}/first", f"--data={own}", f"--out={tmp_path}/second")
+    assert "6 videos of period 4 are older than the end of the old ones" in printed
+    assert results(tmp_path / "second")["tasks"] == ["period 2", "period 3", "period 4"]
