@@ -1,7 +1,7 @@
 """Amounts of memory, as people write them."""
 
 import re
-from decimal import Decimal
+from decimal import ROUND_CEILING, Context, Decimal
 
 from .errors import InputError
 
@@ -24,6 +24,6 @@ def exact_size(count: int) -> str:
 
 
 def rough_size(count: int) -> str:
-    """For a message, such as "7.99 MB"."""
+    """For a message, such as "7.99 MB". It is rounded up, so a budget of that size holds the bytes."""
     name = next(name for name in ("GB", "MB", "kB", "B") if count >= _UNITS[name] or name == "B")
-    return f"{count / _UNITS[name]:.4g} {name}"
+    return f"{Context(prec=4, rounding=ROUND_CEILING).divide(int(count), _UNITS[name]):f} {name}"

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from ce4l_avalanche import InputError, training
 from ce4l_avalanche.experiment import load_run
 from ce4l_avalanche.experiment.budget import bytes_kept
-from ce4l_avalanche.sizes import byte_count, exact_size
+from ce4l_avalanche.sizes import byte_count, exact_size, rough_size
 from ce4l_avalanche.training.symmetric import folded, unfolded
 
 from helpers import OURS, SCENARIOS, WIDTH, interrupt_at, make, results, run_arguments, without, write_own_data
@@ -31,6 +31,11 @@ def within(memory, scenario, method, data, out, *more):
 )
 def test_sizes(text, count, usual):
     assert (byte_count(text), exact_size(count)) == (count, usual)
+
+
+def test_the_size_in_a_refusal_is_enough():
+    counts = (0, 999, 1200, 338_000, 338_001, 8 * 10**6)
+    assert [rough_size(count) for count in counts] == ["0 B", "999 B", "1.2 kB", "338 kB", "338.1 kB", "8 MB"]
 
 
 @pytest.mark.parametrize("text", ["8", "8 M", "-1MB", "1,5MB", "MB", -3, True])
