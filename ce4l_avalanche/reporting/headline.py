@@ -89,7 +89,7 @@ def _gap_cells(rows: Sequence[Row], ranking: Ranking | None, digits: int) -> lis
     if ranking is None:
         return [None] * len(rows)
     cells = {key: _gap_cell(gap, digits) for key, gap in ranking.gaps.items()}
-    cells[ranking.best] = Cell("equal" if ranking.all_equal else "best", value=0.0)
+    cells[ranking.best] = Cell("equal" if ranking.tied else "best", value=0.0)
     return [cells.get(row.key) for row in rows]
 
 
@@ -120,20 +120,23 @@ def _some(names: Sequence[str]) -> str:
 def _verdict(rows: Sequence[Row], ranking: Ranking | None, metric: str, digits: int) -> str:
     if ranking is None:
         return ""
-    if ranking.all_equal:
+    if len(ranking.tied) == len(ranking.gaps):
         return f"All methods have the same {metric}."
     labels = {row.key: row.label for row in rows}
-    level = [labels[key] for key in ranking.gaps if key in ranking.level]
+    level = [labels[key] for key in ranking.gaps if key in ranking.level and key not in ranking.tied]
     behind = {key: gap for key, gap in ranking.gaps.items() if key not in ranking.level}
     unsure = [labels[key] for key, gap in behind.items() if gap.interval is None]
     clear = [(abs(gap.mean or 0), labels[key]) for key, gap in behind.items() if gap.interval]
-    sentences = [f"{labels[ranking.best]} has the best {metric.removesuffix('.')}."]
+    has = f"ties with {_some([labels[key] for key in ranking.tied])} for" if ranking.tied else "has"
+    sentences = [f"{labels[ranking.best]} {has} the best {metric.removesuffix('.')}."]
     if level:
         sentences.append(f"These runs cannot tell it from {_some(level)}.")
     if clear:
         lead, nearest = min(clear)
         nearest += ", the nearest of those that it beats" if len(clear) > 1 else ""
         sentences.append(f"It is {lead:.{digits}f} ahead of {nearest}.")
+    if any(gap.interval and gap.pairs == 1 for gap in behind.values()):
+        sentences.append("A lead in a single run may not hold with another seed.")
     if unsure:
         sentences.append(
             f"It shares too few runs, of one seed and task order, with {_some(unsure)} to tell. "

@@ -101,7 +101,8 @@ class Ranking(NamedTuple):
     """Of the others."""
     level: set[str]
     """The best, and those with its mean or with an interval that reaches it."""
-    all_equal: bool
+    tied: list[str]
+    """The others with the mean of the best."""
 
 
 def rank(rivals: Mapping[str, Mapping[Key, Score]], lower_is_better: bool) -> Ranking | None:
@@ -113,4 +114,4 @@ def rank(rivals: Mapping[str, Mapping[Key, Score]], lower_is_better: bool) -> Ra
     gaps = {name: paired_gap(rivals[name], rivals[equal[0]]) for name in means if name != equal[0]}
     sign = -1 if lower_is_better else 1
     within = {name for name, gap in gaps.items() if any(sign * end >= -_ROUNDING for end in gap.interval or ())}
-    return Ranking(equal[0], gaps, {*equal, *within}, len(equal) == len(means))
+    return Ranking(equal[0], gaps, {*equal, *within}, equal[1:])

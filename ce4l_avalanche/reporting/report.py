@@ -193,7 +193,7 @@ def write_report(runs: Sequence[Description], problems: Sequence[str], root: Pat
         for table in (*section.headlines, *section.details):
             write_text(out / "tables" / f"{table.file}.tex", render("table.tex", section=section, table=table))
     write_text(out / "report.csv", as_csv(sections))
-    log.info("Wrote %s. Its figures follow.", out / "index.html")
+    log.info("Wrote %s. Drawing its figures.", out / "index.html")
     _draw(studies, sections, out, problems)
     _write_pages(sections, out, problems)
     _remove_outdated(out, sections)

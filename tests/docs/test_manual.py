@@ -114,5 +114,5 @@ def test_the_notebook_compares_methods_and_teaches_a_class():
     printed = "".join(output.get("text", "") for output in notebook.cells[-2].outputs)
     before, after = printed.split("After:")
     assert "yellow" not in before and after.count("yellow") == 3
-    horizon, finetune = (results(Path("study/runs/1MB", name, "all/seed0")) for name in ("horizon", "finetune"))
+    horizon, finetune = (results(Path("comparison/runs/1MB", name, "all/seed0")) for name in ("horizon", "finetune"))
     assert horizon["headline"]["value"] > finetune["headline"]["value"]

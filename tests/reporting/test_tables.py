@@ -105,6 +105,27 @@ def test_the_first_table_says_who_is_better_by_how_much_and_at_what_cost(tmp_pat
     assert "too few runs, of one seed and task order, with Fine-tuning" in text
 
 
+def test_a_tie_is_no_win(tmp_path, template, ce4l):
+    for method, final in (("er", 90), ("ncm", 90), ("vista", 10)):
+        store(tmp_path, template, method, final=final)
+    ce4l("report", tmp_path)
+    assert "ER ties with NCM for the best Top-1. It shares too few" in markdown(tmp_path)
+    assert headline(tmp_path)["ER"]["Gap to best (95%)"] == "equal"
+
+
+@pytest.mark.parametrize("seeds", [1, 2])
+def test_the_verdict_says_when_a_lead_is_from_a_single_run(tmp_path, template, ce4l, seeds):
+    def on_every_video(score):
+        return lambda run: run.update(influence=template["influence"] | {"shares": [score] * 8})
+
+    for seed in range(seeds):
+        for method, score in (("er", 90), ("vista", 10)):
+            store(tmp_path, template, method, seed, score, change=on_every_video(score))
+    ce4l("report", tmp_path)
+    assert "It is 80.0 ahead of VISTA." in markdown(tmp_path)
+    assert ("A lead in a single run may not hold" in markdown(tmp_path)) == (seeds == 1)
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_intervals_against_scipys_paired_test(seed):
     rng = np.random.default_rng(seed)

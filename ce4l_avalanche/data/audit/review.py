@@ -80,7 +80,10 @@ def copies(items: Sequence[Item], layout: Layout) -> list[str]:
     if not pairs:
         return []
     listed = ", ".join(f"{names[copy]} = {names[original]}" for copy, original in list(pairs.items())[:SHOWN])
-    return [f"{len(pairs):,} held-out videos are copies of training videos, which flatters the scores: {listed}"]
+    copies = f"{len(pairs):,} held-out videos are copies of training videos"
+    if len(pairs) == 1:
+        copies = "a held-out video is a copy of a training video"
+    return [f"{copies}, which flatters the scores: {listed}"]
 
 
 def _same_bytes(first: Path, second: Path) -> bool:

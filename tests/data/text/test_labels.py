@@ -145,7 +145,7 @@ def test_copies_are_named_and_near_copies_are_not(own, tmp_path, ce4l):
     rows[-1, -1] += 1
     np.save(own / "features/t2_exo2.npy", rows)
     printed = ce4l("check", own)
-    assert "1 held-out videos are copies" in printed and "t1_exo2 = t0_ego0" in printed.splitlines()[-1]
+    assert "a held-out video is a copy" in printed and "t1_exo2 = t0_ego0" in printed.splitlines()[-1]
     assert "no train/test overlap" not in printed
     assert "t1_exo2 = t0_ego0" in ce4l(*run_arguments("segmentation", "horizon", own, tmp_path / "run"))
 
