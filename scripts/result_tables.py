@@ -82,6 +82,8 @@ SPLITS = [
     Data("salads-split1", "segmentation", ["ContinualSegmentation.background=0"]),
 ]
 POOLED = {"Acc": at("acc", "pooled"), "Edit": at("edit", "pooled"), "F1@50": at("f1@50", "pooled")}
+AFD_TRIAL = Data("gtea-split1", "../afd_trial")
+ANSWERS = {"Accuracy": at("acc"), "Forgetting": at("acc", "forgetting")}
 SHORT = ["Run.epochs=30"]
 AIDS = ["ContinualSegmentation.centre=0.9", "ContinualSegmentation.viterbi=True"]
 WHOLE_ASFORMER = ["ContinualSegmentation.head=@ASFormer", "ASFormer.window='whole'"]
@@ -284,5 +286,23 @@ TABLES = {
         ],
         {"Task 1, just learned": lambda runs: runs[0]["scores"]["test_all"]["top1"]["matrix"][0][0]},
         seeds=[1],
+    ),
+    # docs/results.md leaves out these three, since GTEA has too little forgetting. They stay for released commands.
+    "afd": Table([AFD_TRIAL], [JOINT, Row("Fine-tuning", "finetune"), ER, Row("AFD", "afd")], ANSWERS),
+    "afd-ablations": Table(
+        [AFD_TRIAL],
+        [
+            Row("AFD, no affordance tokens", "afd", ["ContinualVideoLanguage.affordances=False"]),
+            Row("AFD, no router", "afd", ["ContinualVideoLanguage.routed=False"]),
+            Row("AFD, fixed rank 8", "afd", ["ContinualVideoLanguage.rank=8", "ContinualVideoLanguage.max_rank=8"]),
+            Row("AFD, no replay", "afd", ["AFDPlugin.replay_weight=0"]),
+        ],
+        ANSWERS,
+    ),
+    "afd-grounding": Table(
+        [AFD_TRIAL._replace(binds=["ContinualVideoLanguage.answers='span'"])],
+        [JOINT, Row("AFD", "afd")],
+        {f"R@{k} at {iou}": at(f"r{k}@{iou}") for k in (1, 5) for iou in (0.3, 0.5)},
+        seeds=[0],
     ),
 }
