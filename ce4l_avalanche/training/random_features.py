@@ -11,7 +11,7 @@ from ..engine.tasks import whole_task
 from ..errors import InputError, require_range
 from ..models.slots.ridge import Sums
 from ..roles import Role
-from ..sizes import rough_size
+from ..sizes import exact_size, rough_size
 from .base import Budget
 from .readout import ReadoutMethod
 from .state import DOUBLE, FLOAT
@@ -64,7 +64,7 @@ class RandomFeatures(ReadoutMethod):
         sizes = range(2, min(MAX_SIZE, math.isqrt(budget.memory)) + 1, 2)
         fitting = [size for size in sizes if self._bytes_at(size, targets, model) <= budget.memory]
         if not fitting:
-            needed, left = rough_size(self._bytes_at(2, targets, model)), rough_size(budget.memory)
+            needed, left = rough_size(self._bytes_at(2, targets, model)), exact_size(budget.memory)
             raise InputError(f"{self._name} needs at least {needed} for its sums, and has {left}. Raise Run.memory.")
         self.size = fitting[-1]
         return {"size": self.size}

@@ -135,6 +135,7 @@ def test_horizons_bridge_and_decoder_are_inside_the_budget(own, tmp_path, ce4l):
         ("recognition", "slda", "Run.memory='10kB'", "slda would keep 21.23 kB, and Run.memory is 10kB"),
         ("recognition", "er", "Run.memory='100B'", "no room for a single sample, of about 248 B"),
         ("recognition", "ranpac", "Run.memory='1kB'", "RanPAC needs at least"),
+        ("recognition", "ranpac", "Run.memory=1001", "and has 1001B"),
         ("recognition", "horizon", "Run.memory='1MB'\nHorizonPlugin.max_classes=8", "Raise HorizonPlugin.max_classes"),
         ("recognition", "er", "Run.memory='1MB'\nRun.plugins=[@ERPlugin, @DERppPlugin]", "would each fill"),
         ("recognition", "er", "Run.memory='1MB'\nRun.plugins=[@ReplayPlugin]", "does not say what it keeps"),
