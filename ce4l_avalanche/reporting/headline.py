@@ -127,8 +127,9 @@ def _verdict(rows: Sequence[Row], ranking: Ranking | None, metric: str, digits: 
     behind = {key: gap for key, gap in ranking.gaps.items() if key not in ranking.level}
     unsure = [labels[key] for key, gap in behind.items() if gap.interval is None]
     clear = [(abs(gap.mean or 0), labels[key]) for key, gap in behind.items() if gap.interval]
-    has = f"ties with {_some([labels[key] for key in ranking.tied])} for" if ranking.tied else "has"
-    sentences = [f"{labels[ranking.best]} {has} the best {metric.removesuffix('.')}."]
+    tied = [labels[key] for key in ranking.tied]
+    best, score = labels[ranking.best], metric.removesuffix(".")
+    sentences = [f"{best} ties with {_some(tied)} for the best {score}." if tied else f"{best} has the best {score}."]
     if level:
         sentences.append(f"These runs cannot tell it from {_some(level)}.")
     if clear:

@@ -80,10 +80,10 @@ def copies(items: Sequence[Item], layout: Layout) -> list[str]:
     if not pairs:
         return []
     listed = ", ".join(f"{names[copy]} = {names[original]}" for copy, original in list(pairs.items())[:SHOWN])
-    copies = f"{len(pairs):,} held-out videos are copies of training videos"
+    finding = f"{len(pairs):,} held-out videos are copies of training videos"
     if len(pairs) == 1:
-        copies = "a held-out video is a copy of a training video"
-    return [f"{copies}, which flatters the scores: {listed}"]
+        finding = "a held-out video is a copy of a training video"
+    return [f"{finding}, which flatters the scores: {listed}"]
 
 
 def _same_bytes(first: Path, second: Path) -> bool:
